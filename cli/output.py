@@ -1,0 +1,64 @@
+"""What commands print and write."""
+
+from __future__ import annotations
+
+import io
+import json
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..surrogate.files import PathLike, write_atomically
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def print_json(report: dict[str, Any]) -> None:
+    print(json.dumps(_plain(report), allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_table(rows: Sequence[Sequence[Any]]) -> None:
+    cells = [[f"{cell:.6g}" if isinstance(cell, float) else str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def announce(path: PathLike, as_json: bool) -> None:
+    print(f"Wrote {path}", file=sys.stderr if as_json else sys.stdout)
+
+
+def panels(count: int, title: str, columns: int = 3) -> tuple[Figure, list[Any]]:
+    """A figure with `count` axes. Users' names are drawn as they are, never as TeX."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    matplotlib.rcParams["text.parse_math"] = False
+    matplotlib.rcParams["axes.formatter.use_mathtext"] = False
+    columns = min(count, columns)
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(max(4 * columns, 6), 2.8 * rows + 0.6), layout="constrained")
+    figure.suptitle(title)
+    return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
+
+
+def save_picture(figure: Figure, path: PathLike, as_json: bool) -> str:
+    content = io.BytesIO()
+    figure.savefig(content, format="png", dpi=100)
+    write_atomically(path, content.getvalue())
+    announce(path, as_json)
+    return str(Path(path))

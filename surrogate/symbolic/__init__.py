@@ -1,0 +1,1 @@
+"""Formulas as scalar graphs: parsing, differentiation and Taylor coefficients."""

@@ -1,0 +1,128 @@
+"""Derivatives and Taylor coefficients of scalar graphs, from one table of rules."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+from .graph import ONE, ZERO, Node, Scalar, apply, constant, dependents, dot, if_less, ordered
+
+# The partial derivatives of y = op(x, ...), given y and the operands.
+_PARTIALS: dict[str, Callable[..., tuple[Node, ...]]] = {
+    "mul": lambda y, a, b: (b, a),
+    "sqrt": lambda y, x: (0.5 * apply("inv0", y),),
+    "rsqrt": lambda y, x: (-0.5 * (y * y * y),),
+    "inv0": lambda y, x: (-(y * y),),
+    "exp": lambda y, x: (y,),
+    "log": lambda y, x: (1 / x,),
+    "sin": lambda y, x: (apply("cos", x),),
+    "cos": lambda y, x: (-apply("sin", x),),
+    "tan": lambda y, x: (1 + y * y,),
+    "sinh": lambda y, x: (apply("cosh", x),),
+    "cosh": lambda y, x: (apply("sinh", x),),
+    "tanh": lambda y, x: (1 - y * y,),
+    "asin": lambda y, x: (apply("rsqrt", 1 - x * x),),
+    "acos": lambda y, x: (-apply("rsqrt", 1 - x * x),),
+    "atan": lambda y, x: (1 / (1 + x * x),),
+    "asinh": lambda y, x: (apply("rsqrt", 1 + x * x),),
+    "acosh": lambda y, x: (apply("rsqrt", x * x - 1),),
+    "atanh": lambda y, x: (1 / (1 - x * x),),
+    "erf": lambda y, x: (2 / math.sqrt(math.pi) * apply("exp", -(x * x)),),
+    "floor": lambda y, x: (ZERO,),
+    "atan2": lambda y, a, b: (b / (a * a + b * b), -a / (a * a + b * b)),
+    "pow": lambda y, x, p: (p * y * apply("inv0", x), y * apply("log", if_less(0, x, x, 1))),
+}
+_LINEAR = ("add", "sub", "neg", "less")
+
+
+def _linear(node: Node, changes: Sequence[Node]) -> Node:
+    """A kink keeps the branch that it is on, which makes its derivative one-sided."""
+    if node.op == "less":
+        return if_less(node.args[0], node.args[1], changes[2], changes[3])
+    return apply(node.op, *changes)
+
+
+def push_forward(roots: Sequence[Node], seeds: Sequence[Mapping[Node, Scalar]]) -> list[list[Node]]:
+    """The directional derivative of the roots for each seed, a map of variables to tangents."""
+    order = [node for node in ordered(roots) if node.args]
+    columns = []
+    for seed in seeds:
+        tangent = {node: constant(value) for node, value in seed.items()}
+        for node in order:
+            changes = [tangent.get(arg, ZERO) for arg in node.args]
+            if all(change is ZERO for change in changes):
+                continue
+            if node.op in _LINEAR:
+                tangent[node] = _linear(node, changes)
+            elif node.op == "div":
+                tangent[node] = (changes[0] - node * changes[1]) * (1 / node.args[1])
+            else:
+                tangent[node] = dot(_PARTIALS[node.op](node, *node.args), changes)
+        columns.append([tangent.get(root, ZERO) for root in roots])
+    return columns
+
+
+def jacobian(roots: Sequence[Node], wrt: Sequence[Node]) -> list[list[Node]]:
+    """`result[i][j]` is the derivative of `roots[i]` in `wrt[j]`."""
+    columns = push_forward(roots, [{node: ONE} for node in wrt])
+    return [[column[i] for column in columns] for i in range(len(roots))]
+
+
+def taylor_coefficients(
+    states: Sequence[Node], rates: Sequence[Node], order: int, step: Scalar = 1.0
+) -> list[list[Node]]:
+    """`result[k]` is `step**k / k!` times the k-th Lie derivative of the states, k <= order.
+
+    Each order is written in the nodes of the lower ones, so the graph grows as order**2.
+    """
+    nodes, partials = _with_partials(states, rates)
+    series = {node: [node] for node in [*states, *nodes]}
+
+    def term(node: Node, k: int) -> Node:
+        return series[node][k] if node in series else (ZERO if k else node)
+
+    def product(a: Node, b: Node, k: int) -> Node:
+        if a is not b:
+            return dot((term(a, j) for j in range(k + 1)), (term(b, k - j) for j in range(k + 1)))
+        half = range((k + 1) // 2)
+        twice = 2 * dot((term(a, j) for j in half), (term(a, k - j) for j in half))
+        return twice if k % 2 else twice + term(a, k // 2) * term(a, k // 2)
+
+    def coefficient(node: Node, k: int) -> Node:
+        lower = range(1, k + 1)
+        if node.op in _LINEAR:
+            return _linear(node, [term(arg, k) for arg in node.args])
+        if node.op == "mul":
+            return product(node.args[0], node.args[1], k)
+        if node.op == "div":
+            top, bottom = node.args
+            known = dot((term(bottom, j) for j in lower), (term(node, k - j) for j in lower))
+            return (term(top, k) - known) * (1 / bottom)
+        total = ZERO
+        for arg, slope in partials[node]:
+            total = dot((j * term(arg, j) for j in lower), (term(slope, k - j) for j in lower), total)
+        return total / k
+
+    for k in range(1, order + 1):
+        following = [constant(step) / k * term(rate, k - 1) for rate in rates]
+        for state, value in zip(states, following, strict=True):
+            series[state].append(value)
+        if k < order:
+            for node in nodes:
+                series[node].append(coefficient(node, k))
+    return [[series[state][k] for state in states] for k in range(order + 1)]
+
+
+def _with_partials(
+    states: Sequence[Node], rates: Sequence[Node]
+) -> tuple[list[Node], dict[Node, list[tuple[Node, Node]]]]:
+    """The operations that move with the states, closed under taking partial derivatives."""
+    partials: dict[Node, list[tuple[Node, Node]]] = {}
+    while True:
+        order = ordered([*rates, *(slope for pairs in partials.values() for _, slope in pairs)])
+        moving = dependents(order, states)
+        nodes = [node for node in order if node.args and node in moving]
+        new = [n for n in nodes if n.op not in (*_LINEAR, "mul", "div") and n not in partials]
+        if not new:
+            return nodes, partials
+        for node in new:
+            pairs = zip(node.args, _PARTIALS[node.op](node, *node.args), strict=True)
+            partials[node] = [(arg, slope) for arg, slope in pairs if arg in moving]

@@ -1,0 +1,275 @@
+"""The scalar graph from which every evaluator and exporter is derived.
+
+Equal expressions are one object, so shared work is done once and a formula never grows by
+being substituted into another.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+import zlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .operations import NUMPY, Operations
+
+
+class Node:
+    """One scalar: a constant, a variable, or an operation of `operations.NUMPY` on others."""
+
+    __slots__ = ("__weakref__", "args", "label", "op", "rank")
+    op: str
+    args: tuple[Node, ...]
+    label: Any
+    rank: int
+
+    def __add__(self, other: Scalar) -> Node:
+        return apply("add", self, other)
+
+    def __sub__(self, other: Scalar) -> Node:
+        return apply("sub", self, other)
+
+    def __mul__(self, other: Scalar) -> Node:
+        return apply("mul", self, other)
+
+    def __truediv__(self, other: Scalar) -> Node:
+        return apply("div", self, other)
+
+    def __pow__(self, other: Scalar) -> Node:
+        return apply("pow", self, other)
+
+    def __rsub__(self, other: Scalar) -> Node:
+        return apply("sub", other, self)
+
+    def __rtruediv__(self, other: Scalar) -> Node:
+        return apply("div", other, self)
+
+    def __neg__(self) -> Node:
+        return apply("neg", self)
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {'' if self.args else self.label}>"
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+Scalar = Node | float
+_NODES: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
+
+
+def _intern(op: str, args: tuple[Node, ...], label: Any = None) -> Node:
+    key = (op, label, *args)
+    node = _NODES.get(key)
+    if node is None:
+        node = Node()
+        node.op, node.args, node.label = op, args, label
+        # Orders the operands of + and * alike in every process, so rounding is repeatable.
+        node.rank = hash((zlib.crc32(f"{op}{label}".encode()), *[arg.rank for arg in args]))
+        node = _NODES.setdefault(key, node)
+    return node
+
+
+def constant(value: Scalar) -> Node:
+    return value if isinstance(value, Node) else _intern("const", (), float(value) + 0.0)
+
+
+def variable(name: str) -> Node:
+    return _intern("var", (), name)
+
+
+def variables(prefix: str, count: int) -> list[Node]:
+    """Internal variables. No formula can spell a name with "@", so they never collide."""
+    return [variable(f"@{prefix}{i}") for i in range(count)]
+
+
+ZERO, ONE, MINUS_ONE = constant(0), constant(1), constant(-1)
+
+
+def apply(op: str, *operands: Scalar) -> Node:
+    args = tuple(map(constant, operands))
+    if all(arg.op == "const" for arg in args):
+        with np.errstate(all="ignore"):
+            return constant(NUMPY[op](*(np.float64(arg.label) for arg in args)))
+    if op in ("add", "mul"):
+        a, b = args
+        if b.op == "const" or (a.op != "const" and b.rank < a.rank):
+            args = (b, a)
+    simplify = _SIMPLIFY.get(op)
+    return (simplify and simplify(*args)) or _intern(op, args)
+
+
+def _add(a: Node, b: Node) -> Node | None:
+    if a is ZERO:
+        return b
+    if b.op == "neg":
+        return a - b.args[0]
+    return b - a.args[0] if a.op == "neg" else None
+
+
+def _sub(a: Node, b: Node) -> Node | None:
+    if b is ZERO:
+        return a
+    if a is ZERO:
+        return -b
+    return a + b.args[0] if b.op == "neg" else None
+
+
+def _mul(a: Node, b: Node) -> Node | None:
+    if a is ZERO:
+        return ZERO
+    if a is ONE:
+        return b
+    if a is MINUS_ONE:
+        return -b
+    if a.op == "neg":
+        return -(a.args[0] * b)
+    if b.op == "neg":
+        return -a * b.args[0] if a.op == "const" else -(a * b.args[0])
+    if a.op == "const" and b.op == "mul" and b.args[0].op == "const":
+        return a * b.args[0] * b.args[1]
+    return None
+
+
+def _div(a: Node, b: Node) -> Node | None:
+    if b.op == "const":
+        return a * (1 / b)
+    return ZERO if a is ZERO else None
+
+
+def _pow(base: Node, exponent: Node) -> Node | None:
+    if base.op == "const" and base.label > 0:
+        return apply("exp", exponent * math.log(base.label))
+    if exponent.op != "const":
+        return None
+    power = exponent.label
+    if not (abs(power) <= 64 and (2 * power).is_integer()):
+        return None
+    if power < 0:
+        return 1 / base**-power
+    if power % 1:
+        return apply("sqrt", base) * base ** (power - 0.5)
+    if power <= 1:
+        return base if power else ONE
+    half = base ** (power // 2)
+    return half * half * base if power % 2 else half * half
+
+
+def _less(a: Node, b: Node, then: Node, otherwise: Node) -> Node | None:
+    if a.op == b.op == "const":
+        return then if a.label < b.label else otherwise
+    return then if then is otherwise else None
+
+
+_SIMPLIFY: dict[str, Callable[..., Node | None]] = {
+    "add": _add,
+    "sub": _sub,
+    "mul": _mul,
+    "div": _div,
+    "pow": _pow,
+    "less": _less,
+    "neg": lambda a: a.args[0] if a.op == "neg" else None,
+}
+
+
+def if_less(a: Scalar, b: Scalar, then: Scalar, otherwise: Scalar) -> Node:
+    return apply("less", a, b, then, otherwise)
+
+
+def maximum(a: Scalar, b: Scalar) -> Node:
+    """A NaN in `a` passes through, as in `minimum`."""
+    return if_less(a, b, b, a)
+
+
+def minimum(a: Scalar, b: Scalar) -> Node:
+    return if_less(b, a, b, a)
+
+
+def absolute(a: Node) -> Node:
+    return if_less(a, 0, -a, a)
+
+
+def dot(weights: Iterable[Scalar], terms: Iterable[Scalar], start: Scalar = 0) -> Node:
+    total = constant(start)
+    for weight, term in zip(weights, terms, strict=True):
+        total = total + constant(weight) * term
+    return total
+
+
+def ordered(roots: Iterable[Node]) -> list[Node]:
+    """Every node that the roots need, each after its operands."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((arg, False) for arg in reversed(node.args) if arg not in seen)
+    return order
+
+
+def free_variables(roots: Iterable[Node]) -> list[Node]:
+    return [node for node in ordered(roots) if node.op == "var"]
+
+
+def dependents(order: Sequence[Node], sources: Iterable[Node]) -> set[Node]:
+    """The sources, and the nodes of `order` that change with them."""
+    found = set(sources)
+    for node in order:
+        if not found.isdisjoint(node.args):
+            found.add(node)
+    return found
+
+
+def substitute(roots: Sequence[Node], values: Mapping[Node, Scalar]) -> list[Node]:
+    new = {old: constant(value) for old, value in values.items()}
+    for node in ordered(roots):
+        if node not in new:
+            args = tuple(new[arg] for arg in node.args)
+            new[node] = node if args == node.args else apply(node.op, *args)
+    return [new[root] for root in roots]
+
+
+class Function:
+    """Graph outputs as a function of chosen variables, on any table of operations."""
+
+    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> None:
+        self.inputs, self.outputs = list(inputs), list(outputs)
+
+    @cached_property
+    def _schedule(self) -> list[tuple[Node, list[Node]]]:
+        """Each node, with the operands whose memory can go once it is known."""
+        needed = set(self.outputs)
+        schedule = []
+        for node in reversed(ordered(self.outputs)):
+            schedule.append((node, [arg for arg in set(node.args) if arg not in needed]))
+            needed.update(node.args)
+        return schedule[::-1]
+
+    def __call__(self, values: Iterable[Any], operations: Operations = NUMPY) -> list[Any]:
+        known = dict(zip(self.inputs, values, strict=True))
+        for node, finished in self._schedule:
+            if node.op == "const":
+                known[node] = node.label
+            elif node.args:
+                known[node] = operations[node.op](*[known[arg] for arg in node.args])
+            for arg in finished:
+                del known[arg]
+        return [known[node] for node in self.outputs]
+
+    def on_arrays(self, *groups: Any) -> np.ndarray:
+        """NumPy evaluation. The variables, and the outputs, lie along the first axis."""
+        values = [np.asarray(value, float) for group in groups for value in group]
+        result = np.empty((len(self.outputs), *np.broadcast_shapes(*{v.shape for v in values})))
+        with np.errstate(all="ignore"):
+            for row, output in enumerate(self(values)):
+                result[row] = output
+        return result
