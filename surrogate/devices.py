@@ -1,0 +1,115 @@
+"""The device on which training runs, and the check that it computes what the CPU does."""
+
+import functools
+import importlib.metadata
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+
+from .errors import InputError, TrainingError, install_command, shorten, suggest
+
+# Each device's name in JAX, in the order in which "auto" tries them.
+PLATFORMS = {"mps": "mps", "metal": "METAL", "cuda": "cuda", "cpu": "cpu"}
+AGREEMENT = 1e-3
+
+_REMEDIES = {
+    "mps": f"On a Mac with Apple silicon, {install_command('mps')}.",
+    "metal": f"On a Mac, {install_command('metal')}.",
+    "cuda": 'On a machine with an NVIDIA GPU, run `pip install "jax[cuda12]"`.',
+    "cpu": "Add cpu to the environment variable JAX_PLATFORMS.",
+}
+_PLUGIN_ENVIRONMENT = {
+    "jax-metal": {"ENABLE_PJRT_COMPATIBILITY": "1"},
+    # Otherwise M5 chips keep four digits of a float32 product.
+    "jax-mps": {"MLX_ENABLE_TF32": "0"},
+}
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def prepare_plugins() -> None:
+    """Sets what an installed plugin reads when JAX starts its back ends. The user's own values stay."""
+    for package, settings in _PLUGIN_ENVIRONMENT.items():
+        if any(importlib.metadata.distributions(name=package)):
+            for name, value in settings.items():
+                os.environ.setdefault(name, value)
+
+
+def available_devices() -> dict[str, jax.Device]:
+    """This process's first device of each kind, the preferred one first."""
+    found = {}
+    for name, platform in PLATFORMS.items():
+        try:
+            found[name] = jax.local_devices(backend=platform)[0]
+        except RuntimeError:
+            continue
+    return found
+
+
+def training_device(name: str | None = None) -> jax.Device:
+    """The named device, or for None and "auto" an accelerator if there is one and else the CPU."""
+    wanted = (name or "auto").lower()
+    choices = {"auto": list(PLATFORMS), "gpu": ["cuda", "mps", "metal"], "metal": ["metal", "mps"]}
+    if wanted not in choices | PLATFORMS:
+        raise InputError(f"Unknown device {shorten(name)}. {suggest(wanted, choices | PLATFORMS)}")
+    candidates, found = choices.get(wanted, [wanted]), available_devices()
+    for candidate in candidates:
+        if candidate in found:
+            return found[candidate]
+    if not found:
+        jax.devices()  # A plugin that cannot load takes every back end with it; JAX's error names it.
+    raise InputError(f"No {wanted} device was found; JAX sees {', '.join(found)}. {_REMEDIES[candidates[0]]}")
+
+
+@functools.cache
+def cpu() -> jax.Device:
+    return training_device("cpu")
+
+
+def on_cpu(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Keeps a function's JAX work off an accelerator, which makes itself the default device."""
+
+    @functools.wraps(function)
+    def placed(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        with jax.default_device(cpu()):
+            return function(*arguments, **keywords)
+
+    return placed
+
+
+def disagreement(step: Callable[..., Any], arguments: Sequence[Any], device: jax.Device) -> float:
+    """The largest difference between a step's results on the device and on the CPU, relative to each array's norm."""
+    host_arguments = jax.device_get(tuple(arguments))
+    results = []
+    for place in (cpu(), device):
+        with jax.default_device(place):
+            results.append(jax.tree.leaves(jax.device_get(step(*jax.device_put(host_arguments, place)))))
+    return max(_relative_difference(*pair) for pair in zip(*results, strict=True))
+
+
+def _relative_difference(expected: Any, got: Any) -> float:
+    expected, got = np.asarray(expected, float), np.asarray(got, float)
+    finite = np.isfinite(expected)
+    if (finite != np.isfinite(got)).any():
+        return np.inf
+    return float(np.linalg.norm(got[finite] - expected[finite]) / (np.linalg.norm(expected[finite]) + 1e-30))
+
+
+def require_agreement(step: Callable[..., Any], arguments: Sequence[Any], device: jax.Device) -> None:
+    """Raises `TrainingError` unless `step(*arguments)` gives on the device what it gives on the CPU."""
+    if device.platform == "cpu":
+        return
+    remedy = "Train with --device cpu, or update the plugin."
+    try:
+        difference = disagreement(step, arguments, device)
+    except jax.errors.JaxRuntimeError as error:
+        raise TrainingError(f"{device} cannot run the training step: {shorten(str(error), 200)}. {remedy}") from None
+    if difference > AGREEMENT:
+        raise TrainingError(f"A training step on {device} differs from the CPU's by {difference:.2%}. {remedy}")
+
+
+prepare_plugins()
