@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from .graph import ONE, ZERO, Node, Scalar, apply, constant, dependents, dot, if_less, ordered
+from .graph import ONE, ZERO, Node, Scalar, absolute, apply, constant, dependents, dot, if_less, ordered
 
 # The partial derivatives of y = op(x, ...), given y and the operands.
 _PARTIALS: dict[str, Callable[..., tuple[Node, ...]]] = {
@@ -27,6 +27,8 @@ _PARTIALS: dict[str, Callable[..., tuple[Node, ...]]] = {
     "atanh": lambda y, x: (1 / (1 - x * x),),
     "erf": lambda y, x: (2 / math.sqrt(math.pi) * apply("exp", -(x * x)),),
     "floor": lambda y, x: (ZERO,),
+    "stop": lambda y, x: (ZERO,),
+    "switch": lambda y, differentiated, plain: (ONE, ZERO),
     "atan2": lambda y, a, b: (b / (a * a + b * b), -a / (a * a + b * b)),
     "pow": lambda y, x, p: (p * y * apply("inv0", x), y * apply("log", if_less(0, x, x, 1))),
 }
@@ -64,6 +66,25 @@ def jacobian(roots: Sequence[Node], wrt: Sequence[Node]) -> list[list[Node]]:
     """`result[i][j]` is the derivative of `roots[i]` in `wrt[j]`."""
     columns = push_forward(roots, [{node: ONE} for node in wrt])
     return [[column[i] for column in columns] for i in range(len(roots))]
+
+
+def rounding_bounds(roots: Sequence[Node], sources: Sequence[Node]) -> list[Node]:
+    """How far rounding the sources can move each root, in units of the machine epsilon, to first order."""
+    bound = {node: absolute(node) for node in sources}
+    for node in ordered(roots):
+        bounds = [bound.get(arg, ZERO) for arg in node.args]
+        if all(item is ZERO for item in bounds):
+            continue
+        if node.op == "less":
+            bound[node] = _linear(node, bounds)
+        elif node.op in _LINEAR:
+            bound[node] = sum(bounds, ZERO)
+        elif node.op == "div":
+            bound[node] = dot([1, absolute(node)], bounds) / absolute(node.args[1])
+        else:
+            own = ZERO if node.op in ("mul", "floor") else absolute(node)
+            bound[node] = dot(map(absolute, _PARTIALS[node.op](node, *node.args)), bounds, own)
+    return [bound.get(root, ZERO) for root in roots]
 
 
 def taylor_coefficients(

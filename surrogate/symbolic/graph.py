@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import weakref
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -200,8 +200,8 @@ def dot(weights: Iterable[Scalar], terms: Iterable[Scalar], start: Scalar = 0) -
     return total
 
 
-def ordered(roots: Iterable[Node]) -> list[Node]:
-    """Every node that the roots need, each after its operands."""
+def ordered(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    """Every node that the roots need, each after its operands. The search ends at `known` nodes."""
     order: list[Node] = []
     seen: set[Node] = set()
     stack = [(root, False) for root in roots][::-1]
@@ -209,7 +209,7 @@ def ordered(roots: Iterable[Node]) -> list[Node]:
         node, expanded = stack.pop()
         if expanded:
             order.append(node)
-        elif node not in seen:
+        elif node not in seen and node not in known:
             seen.add(node)
             stack.append((node, True))
             stack.extend((arg, False) for arg in reversed(node.args) if arg not in seen)

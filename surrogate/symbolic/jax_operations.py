@@ -27,5 +27,7 @@ JAX: Operations = {
     "sqrt": _zero_at_zero(jnp.sqrt),
     "inv0": _zero_at_zero(lambda x: 1 / x),
     "pow": _power,
+    "stop": lax.stop_gradient,
+    "switch": lambda differentiated, plain: differentiated,
     "less": lambda a, b, then, otherwise: jnp.where(a < b, then, otherwise),
 }

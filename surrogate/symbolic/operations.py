@@ -30,5 +30,8 @@ NUMPY: Operations = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     # 1/x, but 0 at 0: the slope of a root at 0 must not turn a whole trajectory into NaN.
     "inv0": lambda x: (x != 0) / np.where(x == 0, 1, x),
+    # Two markers for `Program.with_jacobians`: see `stop_gradient` and `if_differentiated`.
+    "stop": lambda x: x,
+    "switch": lambda differentiated, plain: plain,
     "less": lambda a, b, then, otherwise: np.where(a < b, then, otherwise),
 }

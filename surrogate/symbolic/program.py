@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .calculus import push_forward
-from .graph import ONE, ZERO, Node, dependents, if_less, ordered, substitute, variable
+from .graph import ONE, ZERO, Node, apply, dependents, if_less, ordered, substitute, variable
 
 Groups = Mapping[str, Sequence[Node]]
+
+
+def stop_gradient(node: Node) -> Node:
+    """The same value, with no derivative."""
+    return apply("stop", node)
+
+
+def if_differentiated(then: Node, otherwise: Node) -> Node:
+    """`then` in a program that has Jacobians, and `otherwise` in one that has none."""
+    return apply("switch", then, otherwise)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,41 +42,74 @@ class Program:
     again: Node = ZERO
     passes: int = 0
     resumable: bool = False
+    needs_float64: bool = False
+
+    def roots(self) -> list[Node]:
+        return [*self.start, self.again, *self.update, *(node for nodes in self.outputs.values() for node in nodes)]
+
+    def for_evaluation(self) -> Program:
+        """The same outputs with no markers, and with only the carry that they depend on."""
+        program = self._resolved({"switch": 1, "stop": 0})
+        updates = dict(zip(program.carry, program.update, strict=True))
+        needed: set[Node] = set()
+        wanted = [program.again, *(node for nodes in program.outputs.values() for node in nodes)]
+        while found := ordered(wanted, needed):
+            needed.update(found)
+            wanted = [updates[node] for node in found if node in updates]
+        kept = [i for i, node in enumerate(program.carry) if node in needed]
+        carry, start, update = ([nodes[i] for i in kept] for nodes in (program.carry, program.start, program.update))
+        return replace(program, carry=carry, start=start, update=update)
+
+    def _resolved(self, operands: Mapping[str, int]) -> Program:
+        """Puts the given operand in the place of each marker."""
+        new: dict[Node, Node] = {}
+        for node in ordered(self.roots()):
+            if node.op in operands:
+                chosen = node.args[operands[node.op]]
+                new[node] = new.get(chosen, chosen)
+            elif not new.keys().isdisjoint(node.args):
+                new[node] = apply(node.op, *[new.get(arg, arg) for arg in node.args])
+
+        def renewed(nodes: Sequence[Node]) -> list[Node]:
+            return [new.get(node, node) for node in nodes]
+
+        outputs = {name: renewed(nodes) for name, nodes in self.outputs.items()}
+        again = new.get(self.again, self.again)
+        return replace(self, outputs=outputs, start=renewed(self.start), update=renewed(self.update), again=again)
 
     def with_jacobians(self, output: str, wrt: Mapping[str, Sequence[Node]]) -> Program:
         """Adds an output for each key of `wrt`: d output / d those input variables, row by row."""
-        seeds = [{node: ONE} for nodes in wrt.values() for node in nodes]
-        order = ordered([*self.start, *self.update])
+        columns = [node for nodes in wrt.values() for node in nodes]
+        program, derivatives = self.with_tangents(output, [{node: ONE} for node in columns])
+        remaining = iter(derivatives)
+        blocks = {name: [next(remaining) for _ in nodes] for name, nodes in wrt.items()}
+        jacobians = {name: [d for row in zip(*block, strict=True) for d in row] for name, block in blocks.items()}
+        return replace(program, outputs={**program.outputs, **jacobians})
+
+    def with_tangents(self, output: str, seeds: Sequence[Mapping[Node, Node]]) -> tuple[Program, list[list[Node]]]:
+        """A program that also carries derivatives along each seed, and those of `output` in its terms."""
+        program = self._resolved({"switch": 0})
+        order = [node for node in ordered([*program.start, *program.update]) if node.op not in ("stop", "floor")]
+        rows = list(zip(program.carry, program.start, program.update, strict=True))
         tangents = []
         for column, seed in enumerate(seeds):
             moving: list[Node] = []
             while True:
                 reached = dependents(order, [*seed, *moving])
-                rows = zip(self.carry, self.start, self.update, strict=True)
                 grown = [node for node, first, later in rows if first in reached or later in reached]
                 if len(grown) == len(moving):
                     break
                 moving = grown
-            tangents.append({node: variable(f"@d{column}/{len(self.carry)}/{node.label}") for node in moving})
-        both = [seed | tangent for seed, tangent in zip(seeds, tangents, strict=True)]
+            tangents.append({node: variable(f"@d{column}/{len(rows)}/{node.label}") for node in moving})
+        both = [{**seed, **tangent} for seed, tangent in zip(seeds, tangents, strict=True)]
 
         def extended(values: Sequence[Node], directions: Sequence[Mapping[Node, Node]]) -> list[Node]:
             pairs = zip(tangents, push_forward(values, directions), strict=True)
             return [*values, *(d for kept, ds in pairs for c, d in zip(self.carry, ds, strict=True) if c in kept)]
 
-        columns = iter(push_forward(self.outputs[output], both))
-        blocks = {name: [next(columns) for _ in nodes] for name, nodes in wrt.items()}
-        jacobians = {name: [d for row in zip(*block, strict=True) for d in row] for name, block in blocks.items()}
-        return Program(
-            self.inputs,
-            {**self.outputs, **jacobians},
-            [*self.carry, *(node for tangent in tangents for node in tangent.values())],
-            extended(self.start, seeds),
-            extended(self.update, both),
-            self.again,
-            self.passes,
-            self.resumable,
-        )
+        carry = [*self.carry, *(node for tangent in tangents for node in tangent.values())]
+        start, update = extended(program.start, seeds), extended(program.update, both)
+        return replace(program, carry=carry, start=start, update=update), push_forward(program.outputs[output], both)
 
     def unrolled(self) -> Program:
         """The same outputs with no loop, for programs of few passes."""

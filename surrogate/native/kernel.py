@@ -1,0 +1,137 @@
+"""Any `Program` as a function of NumPy arrays, in vectorised native code."""
+
+import ctypes
+import functools
+import math
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from ..symbolic.graph import ordered
+from ..symbolic.program import Program
+from .codegen import generate
+from .machine import load, register_bits
+from .transfer import FROM_ARRAYS
+
+# Below this many operations on bytes, about 0.3 ms, waking a thread costs more than it saves.
+_THREADED_WORK = 4e7
+_TYPICAL_PASSES = 20
+
+
+class Kernel:
+    """`kernel(**groups)` gives the program's outputs by name.
+
+    Each group is an array `(..., size)`, and leading axes broadcast. Empty groups may be left out.
+    `lanes` rows run at once: give 1 to call with one row at a time. `quick` compiles several times
+    sooner, to code that is several times slower.
+
+    `address` is that of `void kernel(int64 rows, int64 times, Operand operands[])`, with one operand
+    (see `transfer`) for each input and then each output, in the program's order. It stays valid.
+    """
+
+    def __init__(
+        self, program: Program, dtype: Any = np.float64, lanes: int | None = None, quick: bool = False
+    ) -> None:
+        program = program.for_evaluation()
+        self.dtype = np.dtype(dtype)
+        if self.dtype not in (np.float32, np.float64):
+            raise ValueError(f"A kernel works in float32 or float64, not in {self.dtype}.")
+        self.inputs = {name: len(nodes) for name, nodes in program.inputs.items()}
+        self.outputs = {name: len(nodes) for name, nodes in program.outputs.items()}
+        stored_bits = 8 * self.dtype.itemsize
+        bits = 64 if program.needs_float64 else stored_bits
+        size = len(ordered(program.roots()))
+        self.lanes = lanes or _best_lanes(size, bits, quick)
+        self.address = load(generate(program, stored_bits, bits, self.lanes), "kernel", quick)
+        self._enter = _entry()
+        self._threaded_rows = _THREADED_WORK / (bits / 8 * (size + 10) * min(program.passes + 1, _TYPICAL_PASSES))
+        self._nothing = np.empty(0, self.dtype)
+
+    def __call__(self, **groups: Any) -> dict[str, np.ndarray]:
+        return self._evaluate(groups, ())
+
+    def at_times(self, times: Any, **groups: Any) -> dict[str, np.ndarray]:
+        """Outputs `(..., k, size)` for `k` rising values of the input "t", shared by all rows."""
+        column = np.asarray(times, self.dtype).reshape(1, -1, 1)
+        return self._evaluate(groups | {"t": column[0, 0] if column.size else [0]}, column.shape[1:2], column)
+
+    def _evaluate(self, groups: dict[str, Any], times: tuple[int, ...], column: Any = None) -> dict[str, np.ndarray]:
+        dtype = self.dtype
+        arrays = [np.asarray(groups.get(name, self._nothing), dtype) for name in self.inputs]
+        batch = _batch_shape(tuple(self.inputs.items()), tuple([array.shape for array in arrays]))
+        rows = math.prod(batch)
+        if len(batch) > 1:
+            arrays = [as_rows(array, batch) for array in arrays]
+        if times:
+            arrays[list(self.inputs).index("t")] = column
+        results = [np.empty((rows, *times, size), dtype) for size in self.outputs.values()]
+        self.run((*arrays, *results), rows, *times)
+        if len(batch) != 1:
+            results = [result.reshape(batch + result.shape[1:]) for result in results]
+        return dict(zip(self.outputs, results, strict=True))
+
+    def run(self, arrays: tuple[np.ndarray, ...], rows: int, times: int = 1) -> None:
+        """The bare call, which checks nothing. `arrays` holds every input and then every output, of `dtype`.
+
+        Each is `(size,)` or `(1, size)` if all rows share it, and else `(rows, size)`. With several
+        times, "t" and the outputs have them on a middle axis.
+        """
+        if rows < self._threaded_rows:
+            self._enter(arrays, 0, rows, times, self.address)
+        else:
+            _in_threads(lambda first, count: self._enter(arrays, first, count, times, self.address), rows, self.lanes)
+
+
+def _best_lanes(size: int, bits: int, quick: bool) -> int:
+    """Several registers for each value hide the latency of a small program, and only swell a large one."""
+    return register_bits() // bits * (1 if quick or size > 1000 else 2)
+
+
+def as_rows(array: np.ndarray, batch: tuple[int, ...]) -> np.ndarray:
+    """A view, unless the array repeats along some of several leading axes but not along all."""
+    if array.ndim == 1:
+        return array
+    return np.broadcast_to(array, (*batch, array.shape[-1])).reshape(math.prod(batch), array.shape[-1])
+
+
+@functools.lru_cache(maxsize=1024)
+def _batch_shape(sizes: Sequence[tuple[str, int]], shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+    for (name, size), shape in zip(sizes, shapes, strict=True):
+        if shape[-1:] != (size,):
+            raise ValueError(f"{name} has the shape {shape}; expected (..., {size}).")
+    return np.broadcast_shapes(*(shape[:-1] for shape in shapes))
+
+
+@functools.cache
+def _entry() -> Callable[..., None]:
+    # Pointers convert faster than integers in ctypes, and have the same width.
+    return ctypes.CFUNCTYPE(None, ctypes.py_object, *[ctypes.c_void_p] * 4)(load(FROM_ARRAYS, "from_arrays"))
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(os.cpu_count(), "tmpinn")
+
+
+def _in_threads(work: Callable[[int, int], None], rows: int, lanes: int) -> None:
+    cores = usable_cores()
+    chunk = lanes * math.ceil(rows / (8 * cores * lanes))
+    starts = iter(range(0, rows, chunk))
+
+    def drain() -> None:
+        for first in starts:
+            work(first, min(chunk, rows - first))
+
+    helpers = [_pool(os.getpid()).submit(drain) for _ in range(min(cores, math.ceil(rows / chunk)) - 1)]
+    drain()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()

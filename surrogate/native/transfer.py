@@ -1,0 +1,181 @@
+"""Moves rows between the caller's arrays and the lanes of vectors.
+
+An operand is four 64-bit words: the address of an array, and its strides in bytes between rows,
+between times and between columns.
+"""
+
+from .builder import Builder, conversion, float_type
+
+OPERAND_WORDS = 4
+
+
+class Operand:
+    """One group of inputs or outputs. Whole blocks of rows pass through a buffer on the stack."""
+
+    def __init__(self, b: Builder, index: int, size: int, stored_bits: int) -> None:
+        self.b, self.size, self.stored = b, size, float_type(stored_bits)
+        self.data, self.row_stride, self.time_stride, self.column_stride = (
+            b.emit(f"load {kind}, ptr {b.emit(f'getelementptr i64, ptr %operands, i64 {OPERAND_WORDS * index + i}')}")
+            for i, kind in enumerate(("ptr", "i64", "i64", "i64"))
+        )
+        self.buffer = b.emit(f"alloca {b.real}, i64 {size}, align 64")
+        self.address = self.data
+
+    def seek(self, row: str, time: str = "0") -> None:
+        b = self.b
+        offsets = b.emit(f"mul i64 {row}, {self.row_stride}"), b.emit(f"mul i64 {time}, {self.time_stride}")
+        self.address = b.emit(f"getelementptr i8, ptr {self.data}, i64 {b.emit(f'add i64 {offsets[0]}, {offsets[1]}')}")
+
+    def load(self, column: int) -> str:
+        b = self.b
+        if b.lanes > 1:
+            return b.emit(f"load {b.real}, ptr {self._slot(column)}")
+        return b.emit(conversion(b.emit(f"load {self.stored}, ptr {self._slot(column)}, align 1"), self.stored, b.real))
+
+    def store(self, column: int, value: str) -> None:
+        b = self.b
+        if b.lanes > 1:
+            b.do(f"store {b.real} {value}, ptr {self._slot(column)}")
+        else:
+            narrow = b.emit(conversion(value, b.real, self.stored))
+            b.do(f"store {self.stored} {narrow}, ptr {self._slot(column)}, align 1")
+
+    def _slot(self, column: int) -> str:
+        b = self.b
+        if b.lanes > 1:
+            return b.emit(f"getelementptr {b.real}, ptr {self.buffer}, i64 {column}")
+        return b.emit(f"getelementptr i8, ptr {self.address}, i64 {b.emit(f'mul i64 {self.column_stride}, {column}')}")
+
+    def move(self, direction: str, count: str) -> None:
+        """Either "gather" fills the buffer from `count` rows, or "scatter" empties it into them."""
+        b = self.b
+        if b.lanes > 1:
+            b.definitions[_mover(b, self.stored, direction)] = None
+            strides = f"i64 {self.row_stride}, i64 {self.column_stride}"
+            b.do(
+                f"call void @{direction}(ptr {self.address}, {strides}, i64 {count}, i64 {self.size}, ptr {self.buffer})"
+            )
+
+
+def _mover(b: Builder, stored: str, direction: str) -> str:
+    """A loop over columns. Lanes past the last row repeat the first, so that they end their loops with it."""
+    packed = b.vector(stored)
+    addresses = "%p0 = getelementptr i8, ptr %first, i64 0\n" + "".join(
+        f"%p{i} = getelementptr i8, ptr %p{i - 1}, i64 %stride\n" for i in range(1, b.lanes)
+    )
+
+    def filled(name: str) -> str:
+        return f"%{name}.wide = {conversion(f'%{name}', packed, b.real)}\nstore {b.real} %{name}.wide, ptr %slot"
+
+    if direction == "gather":
+        prepare = f"""%head = load {stored}, ptr %first, align 1
+%w0 = insertelement {packed} poison, {stored} %head, i64 0
+%same = shufflevector {packed} %w0, {packed} poison, <{b.lanes} x i32> zeroinitializer
+{filled("same")}
+%shared = icmp eq i64 %stride, 0
+br i1 %shared, label %moved, label %choose"""
+        adjacent = f"%run = load {packed}, ptr %first, align 1\n{filled('run')}"
+        spaced = "".join(
+            f"%s{i} = load {stored}, ptr %p{i}, align 1\n%w{i} = insertelement {packed} %w{i - 1}, {stored} %s{i}, i64 {i}\n"
+            for i in range(1, b.lanes)
+        ) + filled(f"w{b.lanes - 1}")
+        single = f"""%one = load {stored}, ptr %outer, align 1
+%cast = {conversion("%one", stored, b.scalar)}
+store {b.scalar} %cast, ptr %inner"""
+    else:
+        prepare = f"%wide = load {b.real}, ptr %slot\n%all = {conversion('%wide', b.real, packed)}\nbr label %choose"
+        adjacent = f"store {packed} %all, ptr %first, align 1"
+        spaced = "".join(
+            f"%s{i} = extractelement {packed} %all, i64 {i}\nstore {stored} %s{i}, ptr %p{i}, align 1\n"
+            for i in range(b.lanes)
+        )
+        single = f"""%one = load {b.scalar}, ptr %inner
+%cast = {conversion("%one", b.scalar, stored)}
+store {stored} %cast, ptr %outer, align 1"""
+    return f"""
+define internal void @{direction}(ptr %data, i64 %stride, i64 %step, i64 %count, i64 %size, ptr %buffer) nounwind {{
+entry:
+  %full = icmp eq i64 %count, {b.lanes}
+  %dense = icmp eq i64 %stride, {4 if stored == "float" else 8}
+  br label %column
+column:
+  %j = phi i64 [0, %entry], [%j.next, %moved]
+  %first = phi ptr [%data, %entry], [%first.next, %moved]
+  %slot = getelementptr {b.real}, ptr %buffer, i64 %j
+  {prepare}
+choose:
+  br i1 %full, label %block, label %tail
+block:
+  br i1 %dense, label %adjacent, label %spaced
+adjacent:
+  {adjacent}
+  br label %moved
+spaced:
+  {addresses}{spaced}
+  br label %moved
+tail:
+  %lane = phi i64 [0, %choose], [%lane.next, %tail]
+  %outer = phi ptr [%first, %choose], [%outer.next, %tail]
+  %inner = getelementptr {b.scalar}, ptr %slot, i64 %lane
+  {single}
+  %outer.next = getelementptr i8, ptr %outer, i64 %stride
+  %lane.next = add i64 %lane, 1
+  %more.lanes = icmp ult i64 %lane.next, %count
+  br i1 %more.lanes, label %tail, label %moved
+moved:
+  %first.next = getelementptr i8, ptr %first, i64 %step
+  %j.next = add i64 %j, 1
+  %more = icmp ult i64 %j.next, %size
+  br i1 %more, label %column, label %done
+done:
+  ret void
+}}"""
+
+
+# Reads the operands from a tuple of NumPy arrays, for a fraction of what `ndarray.ctypes` costs. After its
+# object header an array holds its data, rank, shape and strides, which NumPy's binary interface fixes.
+FROM_ARRAYS = f"""
+define void @from_arrays(ptr %tuple, i64 %first, i64 %rows, i64 %times, ptr %kernel) nounwind {{
+entry:
+  %length = getelementptr i8, ptr %tuple, i64 {object.__basicsize__}
+  %count = load i64, ptr %length
+  %items = getelementptr i8, ptr %tuple, i64 {tuple.__basicsize__}
+  %operands = alloca {{ptr, i64, i64, i64}}, i64 %count
+  br label %loop
+loop:
+  %i = phi i64 [0, %entry], [%next, %loop]
+  %item = getelementptr ptr, ptr %items, i64 %i
+  %array = load ptr, ptr %item
+  %body = getelementptr i8, ptr %array, i64 {object.__basicsize__}
+  %fields = load {{ptr, i32, ptr, ptr}}, ptr %body
+  %data = extractvalue {{ptr, i32, ptr, ptr}} %fields, 0
+  %rank = extractvalue {{ptr, i32, ptr, ptr}} %fields, 1
+  %shape = extractvalue {{ptr, i32, ptr, ptr}} %fields, 2
+  %strides = extractvalue {{ptr, i32, ptr, ptr}} %fields, 3
+  %last = sub i32 %rank, 1
+  %middle = lshr i32 %last, 1
+  %column.at = getelementptr i64, ptr %strides, i32 %last
+  %time.at = getelementptr i64, ptr %strides, i32 %middle
+  %column = load i64, ptr %column.at
+  %time = load i64, ptr %time.at
+  %leading = load i64, ptr %strides
+  %height = load i64, ptr %shape
+  %flat = icmp eq i32 %rank, 1
+  %lone = icmp eq i64 %height, 1
+  %shared = or i1 %flat, %lone
+  %row = select i1 %shared, i64 0, i64 %leading
+  %offset = mul i64 %row, %first
+  %start = getelementptr i8, ptr %data, i64 %offset
+  %a = insertvalue {{ptr, i64, i64, i64}} poison, ptr %start, 0
+  %b = insertvalue {{ptr, i64, i64, i64}} %a, i64 %row, 1
+  %c = insertvalue {{ptr, i64, i64, i64}} %b, i64 %time, 2
+  %operand = insertvalue {{ptr, i64, i64, i64}} %c, i64 %column, 3
+  %slot = getelementptr {{ptr, i64, i64, i64}}, ptr %operands, i64 %i
+  store {{ptr, i64, i64, i64}} %operand, ptr %slot
+  %next = add i64 %i, 1
+  %more = icmp ult i64 %next, %count
+  br i1 %more, label %loop, label %done
+done:
+  call void %kernel(i64 %rows, i64 %times, ptr %operands)
+  ret void
+}}"""
