@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from . import devices  # noqa: F401  (a Metal plugin must be set up before JAX starts)
 from .arguments import arrange, batch_shape
 from .domain import Domain
 from .symbolic.program import Program

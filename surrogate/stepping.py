@@ -78,7 +78,11 @@ class Stepper:
         return self._program(self._at(self.terms, (ELAPSED - begin) * rate), loop, again, resumable=True)
 
     def _program(
-        self, x: Sequence[Node], loop: Sequence[tuple[Node, Node, Node]] = (), again: Node = ZERO, resumable: bool = False
+        self,
+        x: Sequence[Node],
+        loop: Sequence[tuple[Node, Node, Node]] = (),
+        again: Node = ZERO,
+        resumable: bool = False,
     ) -> Program:
         if self.length is LENGTH:
             loop = [*loop, (LENGTH, constant(self.mesh[0]), minimum(LENGTH * self.scheme.growth, self.scheme.step))]

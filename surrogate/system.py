@@ -100,10 +100,15 @@ class System:
         self.task = Task(self, spec.control) if spec.control else None
 
     @classmethod
-    def load(cls, model: PathLike) -> System:
-        """Reads a built-in model by name, or a model file."""
+    def load(cls, model: PathLike) -> Any:
+        """Reads a built-in model by name, or a model file. One with a [space] table gives an `Evolution`."""
         path = model_path(model)
-        return cls.from_dict(read_model_file(path), name=path.stem)
+        tables = read_model_file(path)
+        if "space" in map(str.lower, tables):
+            from .pde.model import Evolution
+
+            return Evolution.from_dict(tables, path.stem)
+        return cls.from_dict(tables, path.stem)
 
     @classmethod
     def from_dict(cls, tables: Mapping[str, Any], name: str = "model") -> System:

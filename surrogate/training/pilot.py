@@ -1,0 +1,110 @@
+"""Trajectories of the solver: they tell which states are reached, and judge each candidate."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ..accuracy import SPAN_TRAJECTORIES, check_times, quantile, spans_of, trajectory_errors
+from ..domain import Domain
+from ..flow import FlowMap
+from ..native.kernel import Kernel
+from ..solver import Solver
+from ..system import System
+from .diagnosis import explain_failure, require_predictable
+from .residuals import Steps
+from .sampling import Rows, Style, as_call, draw, join, styles, take, variables_of
+
+# The share of each kind of trajectory that must stay within a multiple of tol. The margins cover
+# the chance in a user's own sample, and in the times at which it is looked at.
+_DEMANDS: dict[Style, tuple[float, float]] = {
+    "uniform": (0.995, 0.85),
+    "origin": (0.995, 0.85),
+    "scales": (0.995, 0.85),
+    "traces": (0.97, 5.0),
+}
+_SCOUTS = 256
+_MAX_VALUES = 2e7
+# Trajectories that the solver cannot follow are left out up to this share, well within the promise.
+_MAX_LOST = 0.002
+
+
+def solve(solver: Solver, domain: Domain, rows: Rows, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The states, and which trajectories reach the horizon. Raises unless nearly all do."""
+    states = solver.compile()(t=times, **as_call(rows))
+    whole = np.isfinite(states).all(axis=(1, 2))
+    if (~whole).sum() > max(1, _MAX_LOST * len(whole)):
+        raise explain_failure(solver, domain, rows, states)
+    return states, whole
+
+
+def run_once(flow: FlowMap, rows: Rows, times: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+    """For a candidate, which is not worth optimising or caching."""
+    return Kernel(flow.program(resumable=True), dtype, quick=True).at_times(times, **rows)["x"]
+
+
+def fastest_rates(system: System, rows: Rows, times: np.ndarray, states: np.ndarray) -> np.ndarray:
+    """The spectral radius of df/dx, as (trajectory, time)."""
+    x, p = variables_of(rows)
+    clock = x[len(system.states) :, :, None] + times
+    slopes = system.field_jacobian.on_arrays(np.moveaxis(states, 2, 0), clock, p[:, :, None])
+    matrices = np.moveaxis(slopes, 0, 2).reshape(*states.shape[:2], len(x), len(x))
+    return np.abs(np.linalg.eigvals(np.nan_to_num(matrices, posinf=0, neginf=0))).max(axis=2)
+
+
+class Pilot:
+    def __init__(self, system: System, domain: Domain, tol: float, rng: np.random.Generator) -> None:
+        self.system, self.domain, self.tol = system, domain, tol
+        self.horizon, n = domain.ranges["t"]["t"][1], len(system.states)
+        scouts, times = draw(domain, _SCOUTS, rng), np.linspace(0, self.horizon, 17)
+        states, whole = solve(Solver(system, rtol=1e-6), domain, scouts, times)
+        scouts, states = take(scouts, whole), states[whole]
+        few = slice(max(8, 2_000 // n // n))
+        rates = fastest_rates(system, take(scouts, few), times, states[few])
+        self.peak_rate, self.mean_rate = quantile(rates.max(axis=1)), quantile(np.median(rates, axis=1), 0.9)
+        spans = spans_of(states)
+        self.rtol = max(min(1e-3 * tol, 1e-6) * (spans / np.abs(states).max(axis=(0, 1)).clip(spans)).min(), 1e-13)
+        self.solver = Solver(system, rtol=self.rtol)
+        count = int(np.clip(min(4 * self.mean_rate * self.horizon, _MAX_VALUES / 4_000 / n), 48, 160))
+        self.times = check_times(self.horizon, 0.05 / (self.peak_rate + 1e-300), count)
+        require_predictable(self.solver, domain, scouts, self.times, spans, tol)
+        # A root or a kink at 0 makes tiny states far harder than anything that was declared.
+        kinds = [style for style in styles(domain) if system.is_smooth or style != "traces"]
+        counts = [{"uniform": 4, "traces": 1}.get(style, 2) * SPAN_TRAJECTORIES for style in kinds]
+        rows = join([draw(domain, count, rng, style) for style, count in zip(kinds, counts, strict=True)])
+        states, whole = solve(self.solver, domain, rows, self.times)
+        self.rows, self.states, self.styles = take(rows, whole), states[whole], np.repeat(kinds, counts)[whole]
+        self.spans = self._spans()
+
+    def _spans(self) -> np.ndarray:
+        """The least of several samples, so that the promise also holds for the spans that a user finds."""
+        states = self.states[np.isin(self.styles, ("uniform", "origin"))]
+        spans = [spans_of(part) for part in np.array_split(states, round(len(states) / SPAN_TRAJECTORIES))]
+        return np.maximum(np.min(spans, axis=0), 0.1 * spans[0])
+
+    def score(self, flow: FlowMap) -> tuple[float, np.ndarray]:
+        """The error as a multiple of what is allowed, and the states that gave it."""
+        states = run_once(flow, self.rows, self.times)
+        errors = trajectory_errors(states, self.states, self.spans) / self.tol
+        demands = [(self.styles == style, *demand) for style, demand in _DEMANDS.items()]
+        return max(quantile(errors[rows], share) / limit for rows, share, limit in demands if rows.any()), states
+
+    def steps(self, mesh: np.ndarray, count: int) -> Steps:
+        """Steps of the mesh, from the states that trajectories have reached at about those times."""
+        rng = np.random.default_rng(0)
+        rows = np.resize(rng.permutation(len(self.states)), count)
+        index = (rng.random(count) * len(mesh)).astype(int)
+        when = np.abs((np.cumsum(mesh) - mesh)[:, None] - self.times).argmin(axis=1)[index]
+        x, p = variables_of(take(self.rows, rows))
+        x = np.vstack([self.states[rows, when].T, x[len(self.spans) :] + self.times[when]])
+        return Steps(x, p, mesh[index], np.append(self.spans, [self.horizon] * self.system.uses_time)[:, None])
+
+    @cached_property
+    def _kernel(self) -> Kernel:
+        return Kernel(self.solver.program())
+
+    def exact(self, steps: Steps, fractions: np.ndarray) -> np.ndarray:
+        """The solver's states within sampled steps, as (state, fraction, sample)."""
+        n, count, t = len(self.spans), len(self.system.parameters), fractions[:, None] * steps.h
+        x, p = steps.x.T, steps.p.T
+        states = self._kernel(x0=x[:, :n], theta=p[:, :count], t=t[..., None], u=p[:, count:], start=x[:, n:])["x"]
+        return np.concatenate([np.moveaxis(states, 2, 0), steps.x[n:, None] + t])

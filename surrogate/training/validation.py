@@ -1,0 +1,79 @@
+"""Runs a method, and measures its result on fresh trajectories against diffrax."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..accuracy import Report, quantile, statistics, trajectory_errors
+from ..domain import Domain
+from ..errors import TrainingError
+from ..progress import progress_bar
+from ..scheme import Scheme
+from ..surrogate import Surrogate
+from ..system import System
+from .pilot import Pilot, run_once, solve
+from .sampling import as_call, draw, take
+from .search import Search
+
+TRAJECTORIES = 2_000
+
+
+class Validation:
+    """Trajectories that had no part in training or in the choice of a design."""
+
+    def __init__(self, pilot: Pilot, rng: np.random.Generator) -> None:
+        self.pilot = pilot
+        rows = draw(pilot.domain, TRAJECTORIES, rng)
+        _, whole = solve(pilot.solver, pilot.domain, rows, pilot.times[-1:])
+        self.rows = take(rows, whole)
+        self.exact = pilot.solver.compile()(t=pilot.times, **as_call(self.rows))
+
+    def _states(self, scheme: Scheme, dtype: type = np.float64) -> np.ndarray:
+        return run_once(Surrogate(self.pilot.system, self.pilot.domain, scheme), self.rows, self.pilot.times, dtype)
+
+    def report(self, scheme: Scheme, tol: float | None, seed: int) -> Report:
+        spans = self.pilot.spans
+        measured: dict[str, Any] = statistics(self._states(scheme), self.exact, spans)
+        others = {
+            "without_network": self._states(scheme.without_network()),
+            "float32": self._states(scheme, np.float32),
+        }
+        measured |= {name: quantile(trajectory_errors(states, self.exact, spans)) for name, states in others.items()}
+        return Report(tol=tol, spans=tuple(spans), trajectories=len(self.exact), seed=seed, **measured)
+
+
+def train_and_validate(
+    system: System,
+    domain: Domain,
+    device: jax.Device,
+    progress: bool,
+    *,
+    tol: float,
+    seed: int,
+    method: str,
+    order: int | None,
+) -> Surrogate:
+    piloting, searching, validating = np.random.default_rng(seed).spawn(3)
+    with progress_bar(f"Training {system.name}", shown=progress) as bar:
+        pilot = Pilot(system, domain, tol, piloting)
+        if method != "default":
+            from ..paper.methods import train_scheme
+
+            scheme = train_scheme(system, domain, method, order=order or 3, seed=seed, device=device, progress=progress)
+            return Surrogate(system, domain, scheme, Validation(pilot, validating).report(scheme, None, seed))
+        search = Search(pilot, searching, device, bar.update)
+        # The margins of the search make a second round rare.
+        for margin in (1.0, 0.4):
+            scheme = search.run(margin)
+            validation = Validation(pilot, validating)
+            report = validation.report(scheme, tol, seed)
+            if report.without_network < report.error:
+                scheme = scheme.without_network()
+                report = validation.report(scheme, tol, seed)
+            if report.error <= tol:
+                return Surrogate(system, domain, scheme, report)
+    raise TrainingError(
+        f"On fresh trajectories the surrogate reached an error of {report.error:.2g}, not tol = {tol:g}. "
+        "Loosen tol, shorten the horizon or narrow the ranges."
+    )
