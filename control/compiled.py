@@ -1,0 +1,19 @@
+"""Numba code that knows no system, so it is compiled once and then loaded from disk."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+
+def compiled(function: Callable[..., Any] | None = None, *, inline: bool = False) -> Any:
+    """Such a function allocates nothing, and so need not count references, which small loops cannot afford."""
+    options = {"cache": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+    return numba.njit(function, forceinline=inline, **options) if function else lambda f: compiled(f, inline=inline)
+
+
+def entry(function: Any, *example: Any) -> Callable[..., Any]:
+    """`function` for arguments of exactly the example's types. Finding the type of a tuple of arrays is slow."""
+    signature = tuple(map(numba.typeof, example))
+    function.compile(signature)
+    return function.overloads[signature].entry_point

@@ -1,0 +1,1 @@
+"""Model predictive control with online estimation. docs/control.md gives the method."""
