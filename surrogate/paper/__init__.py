@@ -1,0 +1,1 @@
+"""The four methods of "Taylor-Model Physics-Informed Neural Networks for Ordinary Differential Equations"."""

@@ -1,0 +1,114 @@
+"""Trains the paper's methods with Adam."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..accuracy import spans_of
+from ..domain import Domain
+from ..errors import TrainingError
+from ..solver import Solver
+from ..system import System
+from ..training.pilot import solve
+from ..training.sampling import draw, variables_of
+from ..training.trainer import Adam, optimise
+from .losses import Losses, Point
+from .network import Weights, network_series, timeless_sums
+from .scheme import TAYLOR_METHODS, PaperNetwork, PaperScheme
+
+UNITS = 64
+ITERATIONS = 8_000
+_POINTS = 16_384
+_BATCH = 128
+_PILOTS = 1_000
+# A norm has a kink at 0; below this share of a state's span it is rounded off.
+_ROUNDED_BELOW = 1e-3
+
+
+def train_scheme(
+    system: System,
+    domain: Domain,
+    method: str,
+    *,
+    order: int = 3,
+    seed: int,
+    device: jax.Device,
+    progress: bool,
+    iterations: int | None = None,
+) -> PaperScheme:
+    """Over the domain's whole horizon. It promises no accuracy: the caller measures it."""
+    rng = np.random.default_rng(seed)
+    horizon, n = domain.ranges["t"]["t"][1], len(system.states)
+    low, high = _reach(system, domain, rng)
+    span = spans_of(np.array([[low, high]]))
+    losses = Losses(system, horizon, order, *_widened(low, high))
+
+    x, p = (values.T for values in variables_of(draw(domain, _POINTS, rng)))
+    # Early errors are passed on to all later times, so early times are drawn more often.
+    points = losses.points(x, p, rng.random(_POINTS) ** 2)
+    if not (np.abs(points.terms) < 1e30).all():
+        raise TrainingError(f"The derivatives up to order {order + 1} overflow; lower the order, or narrow the ranges.")
+
+    # The network works on numbers near 1. These maps are folded into its weights afterwards.
+    inputs = np.hstack([x, p])
+    centre, width = inputs.mean(axis=0), np.where(np.ptp(inputs, axis=0) > 0, inputs.std(axis=0), np.inf)
+    taylor = method in TAYLOR_METHODS
+    shift = np.zeros(n) if taylor else (low + high) / 2
+    gain = np.maximum(np.abs(points.terms[:, -1, :n]).mean(axis=0), 1e-3 * span) if taylor else span / 2
+
+    def in_units(weights: Weights) -> Weights:
+        factor, term = gain.astype(weights.output.dtype), shift.astype(weights.output.dtype)
+        return weights._replace(output=weights.output * factor[:, None], offset=weights.offset * factor + term)
+
+    def residual(weights: Weights, sample: tuple[Array, Point]) -> Array:
+        features, point = sample
+        weights = in_units(weights)
+        sums = timeless_sums(weights, features)
+        parts = losses.of(method)(lambda s, order: network_series(weights, sums, s, order, jnp.tanh), point)
+        if not taylor:
+            # Unless the start outweighs the rest, the network settles on an equilibrium, which has no residual.
+            parts[0] = parts[0] * 2 * (len(parts) - 1)
+        return jnp.concatenate([_norm_as_square(part / span.astype(part.dtype)) for part in parts])
+
+    first = _first_weights(rng, inputs.shape[1], n, n if taylor else 1)
+    adam = Adam(iterations or ITERATIONS, rate=0.06 if taylor else 0.02, batch=_BATCH, seed=seed)
+    samples = (inputs - centre) / width, points
+    trained, _ = optimise(residual, first, samples, adam, device, method if progress else None)
+
+    weights = in_units(Weights(*(array.astype(float) for array in trained)))
+    weights = weights._replace(inputs=weights.inputs / width[:, None, None])
+    weights = weights._replace(bias=timeless_sums(weights, -centre))
+    network = PaperNetwork(**{name: array.tolist() for name, array in weights._asdict().items()})
+    return PaperScheme.model_validate({"method": method, "order": order, "step": horizon, "network": network})
+
+
+def _norm_as_square(part: Array) -> Array:
+    """The paper's losses are means of norms, and the trainer's is a mean of squares."""
+    return part * jax.lax.rsqrt(jnp.sqrt(jnp.sum(part * part) + _ROUNDED_BELOW**2))
+
+
+def _first_weights(rng: np.random.Generator, inputs: int, states: int, nets: int) -> Weights:
+    """The output starts at zero, so a Taylor model starts as its polynomial."""
+    time = 2 * rng.normal(size=(nets, UNITS))
+    return Weights(
+        inputs=rng.normal(size=(inputs, nets, UNITS)) / np.sqrt(inputs),
+        time=time,
+        bias=-time * rng.random((nets, UNITS)),
+        output=np.zeros((states, UNITS)),
+        offset=np.zeros(states),
+    )
+
+
+def _reach(system: System, domain: Domain, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest value of each state on pilot trajectories, which enter no loss."""
+    times = np.linspace(*domain.ranges["t"]["t"], 64)
+    states, whole = solve(Solver(system, rtol=1e-6), domain, draw(domain, _PILOTS, rng), times)
+    return states[whole].min(axis=(0, 1)), states[whole].max(axis=(0, 1))
+
+
+def _widened(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Room for trajectories that the pilots missed. A state that kept its sign keeps it."""
+    margin = (high - low) / 4
+    below = np.where(low >= 0, np.maximum(low - margin, low / 2), low - margin)
+    return below, np.where(high <= 0, np.minimum(high + margin, high / 2), high + margin)
