@@ -19,9 +19,9 @@ _DOPRI_A = (
 _DOPRI_ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
 
 # Hairer and Wanner's RODAS, in the form that needs no product with the Jacobian.
-_RODAS_GAMMA = 0.25
+RODAS_GAMMA = 0.25
 _RODAS_LAST = (1.221224509226641, 6.019134481288629, 12.53708332932087, -0.6878860361058950)
-_RODAS_A = (
+RODAS_A = (
     (),
     (1.544,),
     (0.9466785280815826, 0.2557011698983284),
@@ -29,7 +29,7 @@ _RODAS_A = (
     _RODAS_LAST,
     (*_RODAS_LAST, 1.0),
 )
-_RODAS_C = (
+RODAS_C = (
     (),
     (-5.6688,),
     (-2.430093356833875, -0.2063599157091915),
@@ -88,10 +88,10 @@ def rodas4_step(x: Vector, rates: Vector, h: Scalar) -> DenseStep:
     inverse = 1 / constant(h)
     slopes = enumerate(jacobian(rates, x))
     solve = factorised(
-        [[(inverse / _RODAS_GAMMA if i == j else ZERO) - d for j, d in enumerate(row)] for i, row in slopes]
+        [[(inverse / RODAS_GAMMA if i == j else ZERO) - d for j, d in enumerate(row)] for i, row in slopes]
     )
     stages = [solve(rates)]
-    for a, c in zip(_RODAS_A[1:], _RODAS_C[1:], strict=True):
+    for a, c in zip(RODAS_A[1:], RODAS_C[1:], strict=True):
         point = _combined(a, stages, x)
         stages.append(solve(_combined([inverse], [_combined(c, stages)], _rates_at(x, rates, point))))
     dense = _combined(_RODAS_DENSE[0], stages), _combined(_RODAS_DENSE[1], stages)

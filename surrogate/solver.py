@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
+import jax
 import numpy as np
 from jax import Array
 
@@ -15,13 +16,21 @@ from .errors import InputError
 from .flow import FlowMap
 from .symbolic.program import Program
 from .system import System
+from .tolerance import StepControl
+
+if TYPE_CHECKING:
+    from .native.flow import NativeFlow
+
+# Equal solvers share one domain, and so one compilation by JAX.
+_unbounded = functools.lru_cache(maxsize=64)(Domain.unbounded)
 
 
 class Solver(FlowMap):
     """The same call as a surrogate's, for any finite arguments and any `t >= 0`.
 
-    `atol` is a number, or one for each state; by default it follows the size of each starting state.
-    `stiff` chooses an implicit method (True) or an explicit one (False); by default the solver chooses.
+    `atol` is a number, or one for each state; by default it follows the size of the starting state.
+    `stiff` chooses an implicit method (True) or an explicit one (False). By default each trajectory
+    starts on the explicit one, and starts over on the implicit one if it turns out stiff.
     """
 
     rtol: float = eqx.field(static=True)
@@ -36,6 +45,8 @@ class Solver(FlowMap):
             raise InputError("Solver takes a System; for a file or a built-in name, use Solver(System.load(...)).")
         if not 1e-14 <= rtol < 1:
             raise InputError(f"rtol = {rtol} is out of reach; give a number from 1e-14 to below 1.")
+        if not 1 <= max_steps < 2**31:
+            raise InputError(f"max_steps = {max_steps}; give a whole number from 1 to two billion.")
         if atol is not None:
             if np.shape(atol) not in ((), (len(system.states),)) or not (np.asarray(atol) > 0).all():
                 raise InputError("atol must be a positive number, or one for each state.")
@@ -44,15 +55,37 @@ class Solver(FlowMap):
         self.rtol, self.atol, self.stiff, self.max_steps = float(rtol), atol, stiff, int(max_steps)
 
     def program(self, resumable: bool = False) -> Program:
+        """A program holds one method. Unless a pilot run rules stiffness out, the default is the implicit one."""
         from .stiffness import is_stiff
 
         stiff = is_stiff(self.system) is not False if self.stiff is None else self.stiff
-        return _program(self.system, self.rtol, self.atol, stiff, self.max_steps)
+        return adaptive_program(self._control(stiff))
+
+    def compile(self) -> NativeFlow:
+        from .native.flow import NativeFlow
+
+        return NativeFlow(self, [functools.partial(_program, control) for control in self._attempts()])
 
     def advance(self, x: Array, p: Array, t: Array) -> Array:
-        raise NotImplementedError
+        from .diffrax_flow import traced
+
+        return traced(self._attempts(), x, p, t)
+
+    def _eager(self, arrays: dict[str, Any]) -> Array:
+        from .diffrax_flow import eager
+
+        if any(isinstance(value, jax.core.Tracer) for value in arrays.values()):
+            return super()._eager(arrays)
+        return eager(self._attempts(), arrays)
+
+    def _attempts(self) -> tuple[StepControl, ...]:
+        if self.stiff is None:
+            return self._control(stiff=False, wary=True), self._control(stiff=True)
+        return (self._control(self.stiff),)
+
+    def _control(self, stiff: bool, wary: bool = False) -> StepControl:
+        return StepControl(self.system, self.rtol, self.atol, self.max_steps, stiff, wary)
 
 
-# Equal solvers share one domain, and so one compilation by JAX.
-_unbounded = functools.lru_cache(maxsize=64)(Domain.unbounded)
-_program = functools.lru_cache(maxsize=16)(adaptive_program)
+def _program(control: StepControl, resumable: bool) -> Program:
+    return adaptive_program(control)

@@ -67,11 +67,16 @@ class Kernel:
             arrays = [as_rows(array, batch) for array in arrays]
         if times:
             arrays[list(self.inputs).index("t")] = column
-        results = [np.empty((rows, *times, size), dtype) for size in self.outputs.values()]
-        self.run((*arrays, *results), rows, *times)
+        results = self.results(arrays, rows, times)
         if len(batch) != 1:
             results = [result.reshape(batch + result.shape[1:]) for result in results]
         return dict(zip(self.outputs, results, strict=True))
+
+    def results(self, inputs: Sequence[np.ndarray], rows: int, times: tuple[int, ...] = ()) -> list[np.ndarray]:
+        """`run` into new arrays `(rows, *times, size)`."""
+        results = [np.empty((rows, *times, size), self.dtype) for size in self.outputs.values()]
+        self.run((*inputs, *results), rows, *times)
+        return results
 
     def run(self, arrays: tuple[np.ndarray, ...], rows: int, times: int = 1) -> None:
         """The bare call, which checks nothing. `arrays` holds every input and then every output, of `dtype`.
@@ -79,7 +84,7 @@ class Kernel:
         Each is `(size,)` or `(1, size)` if all rows share it, and else `(rows, size)`. With several
         times, "t" and the outputs have them on a middle axis.
         """
-        if rows < self._threaded_rows:
+        if rows <= self.lanes or rows * (1 + times // 8) < self._threaded_rows:
             self._enter(arrays, 0, rows, times, self.address)
         else:
             _in_threads(lambda first, count: self._enter(arrays, first, count, times, self.address), rows, self.lanes)
