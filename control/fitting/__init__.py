@@ -1,0 +1,1 @@
+"""Estimates parameters and starting values from a table of measurements."""
