@@ -26,7 +26,7 @@ def horner(coefficients: Sequence[Any], s: Any) -> Any:
 def timeless_sums(weights: Weights, inputs: Any) -> Any:
     """What each unit receives at time 0."""
     sums = inputs @ weights.inputs.reshape(len(weights.inputs), -1)
-    return sums.reshape(weights.bias.shape) + weights.bias
+    return sums.reshape(*inputs.shape[:-1], *weights.bias.shape) + weights.bias
 
 
 def network_series(weights: Weights, sums: Any, s: Any, order: int, tanh: Callable[[Any], Any]) -> list[Any]:
