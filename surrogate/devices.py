@@ -4,9 +4,11 @@ import functools
 import importlib.metadata
 import os
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+import jax.experimental
 import numpy as np
 
 from .errors import InputError, TrainingError, install_command, shorten, suggest
@@ -79,6 +81,13 @@ def on_cpu(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
             return function(*arguments, **keywords)
 
     return placed
+
+
+def float64(enabled: bool = True) -> AbstractContextManager[Any]:
+    """Turns JAX's float64 on, or off, within a `with` block, for this thread only."""
+    # JAX 0.5 has the switch only in `experimental`, and the newest only outside it.
+    home: Any = jax if hasattr(jax, "enable_x64") else jax.experimental
+    return home.enable_x64(enabled)
 
 
 def disagreement(step: Callable[..., Any], arguments: Sequence[Any], device: jax.Device) -> float:
