@@ -1,0 +1,109 @@
+"""What every export shares: its arguments, its description, and its program cut into loop-free pieces."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..errors import InputError, shorten
+from ..symbolic.graph import Function, Node, dependents, ordered, substitute, variables
+from ..symbolic.program import Program
+
+if TYPE_CHECKING:
+    from ..surrogate import Surrogate
+
+
+def argument_groups(phi: Surrogate, clock: bool) -> list[str]:
+    system = phi.system
+    if system.uses_time and not clock and not phi.domain.contains("start", np.array([system.t0])):
+        raise InputError(f"t0 = {system.t0:g} is outside the trained clock; export with --clock, or clock=True.")
+    return ["x0", "theta", "t", *["u"] * bool(system.inputs), *["start"] * (clock and system.uses_time)]
+
+
+def describe(phi: Surrogate, *, clock: bool = False) -> dict[str, Any]:
+    """The names, order, ranges and measured error that every export carries, as plain JSON data."""
+    groups = argument_groups(phi, clock)
+    ranges = phi.domain.ranges
+    return {
+        "name": phi.system.name,
+        "description": phi.system.spec.description,
+        "arguments": {group: list(ranges[group]) for group in groups},
+        "ranges": {group: [list(map(float, edges)) for edges in ranges[group].values()] for group in groups},
+        "periods": dict(phi.domain.periods),
+        "t0": phi.system.t0,
+        "error": phi.report and phi.report.model_dump(mode="json"),
+    }
+
+
+def identifier(name: str) -> str:
+    """A name that C and CasADi accept."""
+    return re.sub(r"^(?![A-Za-z])", "model_", "_".join(re.findall(r"[A-Za-z0-9]+", name))).rstrip("_")[:40]
+
+
+def float_type(dtype: Any) -> np.dtype:
+    for known in (np.dtype(np.float32), np.dtype(np.float64)):
+        if known == dtype if not isinstance(dtype, str) else known.name == dtype:
+            return known
+    raise InputError(f"The type must be float32 or float64, not {shorten(dtype)}.")
+
+
+def exported_program(phi: Surrogate, clock: bool) -> Program:
+    """The unchecked map, with the exported arguments as its only inputs."""
+    program = phi.program()
+    groups = argument_groups(phi, clock)
+    if "start" not in groups:
+        program = _substituted(program, dict.fromkeys(program.inputs["start"], phi.system.t0))
+    return replace(program, inputs={group: program.inputs[group] for group in groups})
+
+
+def _substituted(program: Program, values: dict[Node, Any]) -> Program:
+    return replace(
+        program,
+        outputs={name: substitute(nodes, values) for name, nodes in program.outputs.items()},
+        start=substitute(program.start, values),
+        update=substitute(program.update, values),
+        again=substitute([program.again], values)[0],
+    )
+
+
+def operation_count(program: Program) -> int:
+    """With the loop counted once."""
+    return len(ordered(program.roots()))
+
+
+def unrolled_if_small(program: Program, limit: int) -> Program:
+    program = program.for_evaluation()
+    return program.unrolled() if program.passes * len(ordered(program.update)) <= limit else program
+
+
+def flat(groups: Any) -> list[Any]:
+    return [member for group in groups.values() for member in group]
+
+
+@dataclass(frozen=True)
+class Stages:
+    """A program as `head(inputs) -> [*carry, *fixed]` and three functions of `[*carry, *fixed]`.
+
+    `fixed` holds whatever does not change in the loop, so that it is computed once.
+    """
+
+    head: Function
+    again: Function
+    update: Function
+    tail: Function
+
+    @classmethod
+    def of(cls, program: Program) -> Stages:
+        parts = [[program.again], program.update, flat(program.outputs)]
+        roots = [node for part in parts for node in part]
+        order = ordered(roots)
+        moving = dependents(order, program.carry)
+        used = dict.fromkeys([*(arg for node in order if node in moving for arg in node.args), *roots])
+        fixed = [node for node in used if node not in moving and node.op != "const"]
+        holders = dict(zip(fixed, variables("fixed", len(fixed)), strict=True))
+        known = [*program.carry, *holders.values()]
+        head = Function(flat(program.inputs), [*program.start, *fixed])
+        return cls(head, *(Function(known, substitute(part, holders)) for part in parts))
