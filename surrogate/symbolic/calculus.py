@@ -45,19 +45,25 @@ def _linear(node: Node, changes: Sequence[Node]) -> Node:
 def push_forward(roots: Sequence[Node], seeds: Sequence[Mapping[Node, Scalar]]) -> list[list[Node]]:
     """The directional derivative of the roots for each seed, a map of variables to tangents."""
     order = [node for node in ordered(roots) if node.args]
+    partials: dict[Node, tuple[Node, ...]] = {}
     columns = []
     for seed in seeds:
-        tangent = {node: constant(value) for node, value in seed.items()}
+        tangent = {node: constant(value) for node, value in seed.items() if constant(value) is not ZERO}
+        moving = tangent.keys()
         for node in order:
-            changes = [tangent.get(arg, ZERO) for arg in node.args]
-            if all(change is ZERO for change in changes):
+            if moving.isdisjoint(node.args):
                 continue
+            changes = [tangent.get(arg, ZERO) for arg in node.args]
             if node.op in _LINEAR:
-                tangent[node] = _linear(node, changes)
+                change = _linear(node, changes)
             elif node.op == "div":
-                tangent[node] = (changes[0] - node * changes[1]) * (1 / node.args[1])
+                change = (changes[0] - node * changes[1]) * (1 / node.args[1])
             else:
-                tangent[node] = dot(_PARTIALS[node.op](node, *node.args), changes)
+                if node not in partials:
+                    partials[node] = _PARTIALS[node.op](node, *node.args)
+                change = dot(partials[node], changes)
+            if change is not ZERO:
+                tangent[node] = change
         columns.append([tangent.get(root, ZERO) for root in roots])
     return columns
 

@@ -10,7 +10,7 @@ import math
 import weakref
 import zlib
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -28,19 +28,19 @@ class Node:
     rank: int
 
     def __add__(self, other: Scalar) -> Node:
-        return apply("add", self, other)
+        return _binary("add", self, other)
 
     def __sub__(self, other: Scalar) -> Node:
-        return apply("sub", self, other)
+        return _binary("sub", self, other)
 
     def __mul__(self, other: Scalar) -> Node:
-        return apply("mul", self, other)
+        return _binary("mul", self, other)
 
     def __truediv__(self, other: Scalar) -> Node:
-        return apply("div", self, other)
+        return _binary("div", self, other)
 
     def __pow__(self, other: Scalar) -> Node:
-        return apply("pow", self, other)
+        return _binary("pow", self, other)
 
     def __rsub__(self, other: Scalar) -> Node:
         return apply("sub", other, self)
@@ -59,27 +59,50 @@ class Node:
 
 
 Scalar = Node | float
-_NODES: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
+_LEAVES: weakref.WeakValueDictionary[str | float, Node] = weakref.WeakValueDictionary()
+# Keyed by the identity of the operands, which a living node keeps alive. Dead entries are swept in bulk.
+_NODES: dict[tuple[Any, ...], weakref.ref[Node]] = {}
+_sweep_at = 100_000
 
 
-def _intern(op: str, args: tuple[Node, ...], label: Any = None) -> Node:
-    key = (op, label, *args)
-    node = _NODES.get(key)
-    if node is None:
-        node = Node()
-        node.op, node.args, node.label = op, args, label
-        # Orders the operands of + and * alike in every process, so rounding is repeatable.
-        node.rank = hash((zlib.crc32(f"{op}{label}".encode()), *[arg.rank for arg in args]))
-        node = _NODES.setdefault(key, node)
+@lru_cache(maxsize=4096)
+def _leaf(label: str | float) -> Node:
+    node = Node()
+    node.op, node.args, node.label = "var" if isinstance(label, str) else "const", (), label
+    node.rank = hash((_code(f"{node.op}{label}"),))
+    return _LEAVES.setdefault(label, node)
+
+
+@lru_cache(maxsize=256)
+def _code(text: str) -> int:
+    return zlib.crc32(text.encode())
+
+
+def _intern(op: str, args: tuple[Node, ...]) -> Node:
+    global _sweep_at
+    pair = len(args) == 2
+    key = (op, id(args[0]), id(args[1])) if pair else (op, *map(id, args))
+    known = _NODES.get(key)
+    if node := known and known():
+        return node
+    node = Node()
+    node.op, node.args, node.label = op, args, None
+    # Orders the operands of + and * alike in every process, so rounding is repeatable.
+    node.rank = hash((_code(op), args[0].rank, args[1].rank) if pair else (_code(op), *[arg.rank for arg in args]))
+    _NODES[key] = weakref.ref(node)
+    if len(_NODES) > _sweep_at:
+        for dead in [key for key, entry in _NODES.copy().items() if entry() is None]:
+            _NODES.pop(dead, None)
+        _sweep_at = 100_000 + 2 * len(_NODES)
     return node
 
 
 def constant(value: Scalar) -> Node:
-    return value if isinstance(value, Node) else _intern("const", (), float(value) + 0.0)
+    return value if isinstance(value, Node) else _leaf(float(value) + 0.0)
 
 
 def variable(name: str) -> Node:
-    return _intern("var", (), name)
+    return _leaf(name)
 
 
 def variables(prefix: str, count: int) -> list[Node]:
@@ -88,19 +111,38 @@ def variables(prefix: str, count: int) -> list[Node]:
 
 
 ZERO, ONE, MINUS_ONE = constant(0), constant(1), constant(-1)
+_COMMUTATIVE = frozenset(("add", "mul"))
 
 
 def apply(op: str, *operands: Scalar) -> Node:
+    if len(operands) == 2:
+        return _binary(op, *operands)
     args = tuple(map(constant, operands))
-    if all(arg.op == "const" for arg in args):
-        with np.errstate(all="ignore"):
-            return constant(NUMPY[op](*(np.float64(arg.label) for arg in args)))
-    if op in ("add", "mul"):
-        a, b = args
-        if b.op == "const" or (a.op != "const" and b.rank < a.rank):
-            args = (b, a)
+    if args[0].op == "const" and all(arg.op == "const" for arg in args):
+        return _folded(op, args)
     simplify = _SIMPLIFY.get(op)
     return (simplify and simplify(*args)) or _intern(op, args)
+
+
+def _binary(op: str, first: Scalar, second: Scalar) -> Node:
+    """Nearly every node is made here, so it is written for speed."""
+    a = first if type(first) is Node else constant(first)
+    b = second if type(second) is Node else constant(second)
+    if b.op == "const":
+        if a.op == "const":
+            return _folded(op, (a, b))
+        if op in _COMMUTATIVE:
+            a, b = b, a
+    elif b.rank < a.rank and a.op != "const" and op in _COMMUTATIVE:
+        a, b = b, a
+    simplify = _SIMPLIFY.get(op)
+    return (simplify and simplify(a, b)) or _intern(op, (a, b))
+
+
+@lru_cache(maxsize=1024)
+def _folded(op: str, args: tuple[Node, ...]) -> Node:
+    with np.errstate(all="ignore"):
+        return constant(NUMPY[op](*(np.float64(arg.label) for arg in args)))
 
 
 def _add(a: Node, b: Node) -> Node | None:
@@ -196,7 +238,8 @@ def absolute(a: Node) -> Node:
 def dot(weights: Iterable[Scalar], terms: Iterable[Scalar], start: Scalar = 0) -> Node:
     total = constant(start)
     for weight, term in zip(weights, terms, strict=True):
-        total = total + constant(weight) * term
+        if term is not ZERO and weight is not ZERO:
+            total = _binary("add", total, _binary("mul", weight, term))
     return total
 
 
@@ -204,15 +247,19 @@ def ordered(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
     """Every node that the roots need, each after its operands. The search ends at `known` nodes."""
     order: list[Node] = []
     seen: set[Node] = set()
-    stack = [(root, False) for root in roots][::-1]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            order.append(node)
-        elif node not in seen and node not in known:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend((arg, False) for arg in reversed(node.args) if arg not in seen)
+    path: list[Node] = []
+    pending = [iter(roots)]
+    while pending:
+        for node in pending[-1]:
+            if node not in seen and node not in known:
+                seen.add(node)
+                path.append(node)
+                pending.append(iter(node.args))
+                break
+        else:
+            pending.pop()
+            if path:
+                order.append(path.pop())
     return order
 
 
@@ -233,7 +280,7 @@ def substitute(roots: Sequence[Node], values: Mapping[Node, Scalar]) -> list[Nod
     new = {old: constant(value) for old, value in values.items()}
     for node in ordered(roots):
         if node not in new:
-            args = tuple(new[arg] for arg in node.args)
+            args = tuple(map(new.__getitem__, node.args))
             new[node] = node if args == node.args else apply(node.op, *args)
     return [new[root] for root in roots]
 
