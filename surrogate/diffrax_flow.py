@@ -11,23 +11,20 @@ from typing import Any
 
 import diffrax
 import jax
-import jax.experimental
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from .devices import on_cpu
+from .arguments import joined
+from .devices import float64, on_cpu
 from .diffrax_parts import Controller, Rosenbrock, field, rodas4
 from .errors import SolverError
-from .flow import joined
 from .tolerance import StepControl
 
 Attempts = tuple[StepControl, ...]
 # For each order of derivative, the places in (x, p) that it is taken in.
 Columns = tuple[range, ...]
-
-_float64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64  # type: ignore[attr-defined]
 
 
 def traced(attempts: Attempts, x: Array, p: Array, t: Array) -> Array:
@@ -45,8 +42,8 @@ def eager(attempts: Attempts, arrays: dict[str, Any]) -> Array:
     system = attempts[0].system
     # Constant arguments may reach this from within a traced function, which must not see the wider type.
     with jax.core.eval_context():
-        with _float64(True):
-            x, p, t = (np.asarray(a, float) for a in _joined({g: np.asarray(a) for g, a in arrays.items()}))
+        with float64():
+            x, p, t = joined(np, {group: np.asarray(array, float) for group, array in arrays.items()})
             for used in range(len(attempts)):
                 result = np.asarray(_values(attempts[: used + 1], x, p, t))
                 if np.isfinite(result).all():
@@ -57,7 +54,6 @@ def eager(attempts: Attempts, arrays: dict[str, Any]) -> Array:
         return jnp.asarray(result[..., : len(system.states)].astype(arrays["x0"].dtype))
 
 
-_joined = jax.jit(joined)
 _values = jax.jit(traced, static_argnums=0)
 
 

@@ -8,9 +8,8 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
 from tmpinn.surrogate import InputError, Solver, SolverError, System
+from tmpinn.surrogate.devices import float64
 from tmpinn.surrogate.stiffness import is_stiff
-
-float64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
 
 RELAXATION = System({"x": "a - k*x"}, parameters={"a": (0, 1), "k": (1, 2)})
 ROBERTSON = System(
@@ -126,7 +125,7 @@ def test_traced_rows_fail_and_turn_stiff_one_by_one():
 @methods
 def test_hessian_in_every_argument(stiff):
     solver = Solver(RELAXATION, stiff=stiff)
-    with float64(True):
+    with float64():
         points = jnp.array([[2, 1, 3, 0.7], [2, 1, 3, 0], [0.5, 1, 2, 1.5]])
         got = jax.jit(jax.vmap(jax.hessian(lambda z: solver(z[:1], z[1:3], z[3])[0] ** 2)))(points)
         exact = jax.jit(jax.vmap(jax.hessian(lambda z: relaxed(z[0], z[1:3], z[3], jnp) ** 2)))(points)
