@@ -33,7 +33,7 @@ class ModelVectorEnv(VectorEnv):
     ) -> None:
         if num_envs < 1:
             raise InputError(f"num_envs must be at least 1, not {num_envs}.")
-        self._plants = plants = Plants(model, num_envs)
+        self.plants = plants = Plants(model, num_envs)
         self.system, self.num_envs, self.render_mode = plants.system, num_envs, render_mode
         self.single_action_space, self.single_observation_space = plants.action_space, plants.observation_space
         self.action_space = batch_space(plants.action_space, num_envs)
@@ -64,14 +64,14 @@ class ModelVectorEnv(VectorEnv):
         for row in rows:
             if seeds[row] is not None:
                 self._rngs[row] = seeding.np_random(seeds[row])[0]
-        self._plants.reset(rows, self._rngs, options)
-        self._observations[rows] = self._plants.observe(self._rngs, rows)[rows]
+        self.plants.reset(rows, self._rngs, options)
+        self._observations[rows] = self.plants.observe(self._rngs, rows)[rows]
         return self._observations.copy(), self._info()
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict]:
         if not self._rngs:
             raise gymnasium.error.ResetNeeded("Call reset before step.")
-        plants = self._plants
+        plants = self.plants
         ended = np.flatnonzero(plants.steps >= self._last_step).tolist()
         rewards = plants.step(actions)
         if ended:
@@ -81,12 +81,16 @@ class ModelVectorEnv(VectorEnv):
         truncated = plants.steps >= self._last_step
         return self._observations.copy(), rewards, np.zeros_like(truncated), truncated, self._info()
 
+    def frame(self, row: int) -> Any:
+        """One plant's part of `render`."""
+        return self._camera.frame(row)
+
     def render(self) -> Any:
-        return tuple(self._camera.frame(row) for row in range(self.num_envs)) if self.render_mode else None
+        return tuple(self.frame(row) for row in range(self.num_envs)) if self.render_mode else None
 
     def _info(self) -> dict[str, Any]:
         self._camera.record()
-        return self._masked(self._plants.info())
+        return self._masked(self.plants.info())
 
     def _masked(self, info: dict[str, Any]) -> dict[str, Any]:
         """Gymnasium pairs each key with a mask, `_key`, of the plants that have it."""

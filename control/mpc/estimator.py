@@ -123,8 +123,15 @@ class Estimator:
 
     @property
     def standard_errors(self) -> dict[str, float]:
-        system, errors = self.model.system, np.sqrt(np.maximum(self.covariance.diagonal(), 0))
-        return dict(zip((*system.states, *system.parameters), errors.tolist(), strict=True))
+        system = self.model.system
+        return dict(zip((*system.states, *system.parameters), self.moments()[1].tolist(), strict=True))
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The estimates of the states and then the parameters, and their standard errors."""
+        d = self._known_part
+        values, errors = self.values()[:d], np.sqrt(np.abs(self.chosen.covariances[CURRENT].diagonal()[:d]))
+        errors[self._logarithmic] *= values[self._logarithmic]
+        return values, errors
 
     @property
     def model_fits(self) -> bool:

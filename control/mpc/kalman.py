@@ -192,6 +192,7 @@ def _observe(setup: Setup, window: Window, state: Filter, k: int) -> None:
                     state.predicted[k, i, j] = covariance[i, j]
         for j in range(gains.shape[1]):
             observed, output, start = window.observations[k, j], sensors[k, j], sensed + j * full
+            doubt = gains[k, j, d] if absorbing else 0.0
             for a in range(d + 1):
                 gains[k, j, a] = 0.0
             relative = setup.noise[1, j] * output > setup.noise[0, j] and observed > 0
@@ -203,8 +204,9 @@ def _observe(setup: Setup, window: Window, state: Filter, k: int) -> None:
             if not math.isfinite(square + variance):
                 continue
             if absorbing:
-                variance = max(variance, square / GATE)
-                numbers[EVIDENCE] -= 0.5 * (square / variance + math.log(variance / (output**2 if relative else 1.0)))
+                unit = output * output if relative else 1.0
+                numbers[EVIDENCE] -= 0.5 * (min(square / variance, GATE) + math.log(variance / unit))
+                variance += doubt
                 for a in range(d):
                     gains[k, j, a] = work[0, a] / variance
                     mean[a] += gains[k, j, a] * innovation
@@ -212,7 +214,9 @@ def _observe(setup: Setup, window: Window, state: Filter, k: int) -> None:
                 shrink(covariance, work, variance)
                 continue
             surprise, seen = max(surprise, square / variance), 1
-            if jumps and square > GATE * variance:
+            if square > GATE * variance and not jumps:
+                gains[k, j, d] = square
+            elif square > GATE * variance:
                 reach = variance
                 for i in range(n):
                     reach += (sensors[k, start + i] * setup.spread[i]) ** 2

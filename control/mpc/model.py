@@ -18,8 +18,19 @@ from ...surrogate.native.kernel import Kernel
 from ...surrogate.scope import CLOCK
 from ...surrogate.solver import Solver
 from ...surrogate.symbolic.calculus import jacobian, taylor_coefficients
-from ...surrogate.symbolic.graph import ONE, ZERO, Node, absolute, apply, dot, free_variables, if_less, maximum
-from ...surrogate.symbolic.graph import substitute, variables
+from ...surrogate.symbolic.graph import (
+    ONE,
+    ZERO,
+    Node,
+    absolute,
+    apply,
+    dot,
+    free_variables,
+    if_less,
+    maximum,
+    substitute,
+    variables,
+)
 from ...surrogate.symbolic.program import Program
 from ...surrogate.task import task_of
 from .survey import survey
@@ -129,7 +140,7 @@ class Model:
         reach = np.maximum(np.maximum(np.abs(task.input_low), np.abs(task.input_high)), 1e-100)
         features = [(0.1, push), *((0.1, push * u / size) for u, size in zip(task.inputs, reach, strict=True))]
         features.append((0.1, move))
-        if not self.scales.stiff.any():
+        if self.scales.pace < 1:
             first, second = self._taylor[1][i], self._taylor[2][i]
             features += [(1.0, move - first), (1.0, move - first - second)]
         return features
@@ -157,7 +168,10 @@ class Model:
     def _require_small(self) -> None:
         task, spec = self.task, self.task.spec
         size = len(task.states) + 2 * len(task.inputs)
-        if spec.lookahead * (spec.checks if task.constraints else 1) * (size + len(task.constraints)) * size > MAX_SLOPES:
+        if (
+            spec.lookahead * (spec.checks if task.constraints else 1) * (size + len(task.constraints)) * size
+            > MAX_SLOPES
+        ):
             raise InputError(f"A plan may have {MAX_SLOPES:,} derivatives; lower [control] lookahead or checks.")
 
 

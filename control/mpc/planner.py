@@ -13,14 +13,28 @@ from ..compiled import entry
 from .checks import vector
 from .model import model_of
 from .quadratic import allocate
-from .shooting import CONVERGED, COST, DAMPING, ITERATIONS, OUTSIDE, TOLERANCE, WORTH
-from .shooting import Buffers, Plan, Problem, optimise
+from .shooting import (
+    CONVERGED,
+    COST,
+    DAMPING,
+    ITERATIONS,
+    OUTSIDE,
+    TOLERANCE,
+    VARIATION,
+    WORTH,
+    Buffers,
+    Plan,
+    Problem,
+    optimise,
+    regulate,
+)
 
 _ITERATIONS = 25
 # An episode begins with this many random starts, or with the fewer if all of those end alike.
 _FEWEST_STARTS, _MOST_STARTS = 4, 12
 # The pause between later random starts doubles each time that one fails, up to this many steps.
 _LONGEST_PAUSE = 32
+_PAUSE, _HOLDING = 2, 0.2
 
 # Fills the margins of the constraints for a plan. True if they have changed enough to plan again.
 Tighten = Callable[[Plan, np.ndarray, bool], bool]
@@ -74,11 +88,12 @@ class MPC:
         quadratic, rows = allocate(stages, nz, m, checks * constraints + len(offsets))
         rows.slopes[:, checks * constraints :] = slopes
         self._plan, self._rival, self._trial = (
-            Plan(np.zeros((stages + 1, nv)), np.zeros((stages, m, nz)), np.zeros_like(self._margins), np.zeros(6))
+            Plan(np.zeros((stages + 1, nv)), np.zeros((stages, m, nz)), np.zeros_like(self._margins), np.zeros(7))
             for _ in range(3)
         )
         self._workspace = problem, buffers, quadratic, rows
         self._optimise = entry(optimise, *self._workspace, self._plan, self._trial, 0)
+        self._regulate = entry(regulate, *self._workspace, self._plan)
         self.reset()
 
     def reset(self, seed: int | None = None) -> None:
@@ -135,7 +150,9 @@ class MPC:
         if self._plan.summary[COST] == np.inf:
             self._search()
         elif self._steps >= self._next_rival:
-            self._pause = 1 if self._challenge() > 0 else min(2 * self._pause, _LONGEST_PAUSE)
+            outcome = self._challenge(hold=self._rng.random() < _HOLDING)
+            in_transit = outcome and self._plan.summary[VARIATION] > 1
+            self._pause = _PAUSE if in_transit else min(2 * self._pause, _LONGEST_PAUSE)
             self._next_rival = self._steps + self._pause
         for _ in range(3):
             if not (tighten and tighten(self._plan, self._margins, False)):
@@ -187,11 +204,11 @@ class MPC:
         self._improve(self._plan)
         alike = True
         for start in range(1, _MOST_STARTS + 1):
-            alike &= self._challenge() == 0
+            alike &= self._challenge(hold=start == 1) == 0
             if alike and start == _FEWEST_STARTS:
                 return
 
-    def _challenge(self) -> int:
+    def _challenge(self, hold: bool) -> int:
         """Optimises random inputs, and keeps the better plan. 1 if that is the new one, -1 if not, 0 for a tie."""
         task, rng = self._task, self._rng
         stages, m = task.spec.lookahead, len(task.inputs)
@@ -199,6 +216,9 @@ class MPC:
         pieces = np.cumsum(rng.random(stages) * stages < rng.uniform(1, 6))
         levels = np.clip(rng.uniform(-0.5, 1.5, (stages + 1, m)), 0, 1)
         self._start_from(self._rival, task.input_low + (task.input_high - task.input_low) * levels[pieces])
+        if hold:
+            self._rival.points[:] = np.concatenate([self._given[: self._nz], task.rest])
+            self._regulate(*self._workspace, self._rival)
         self._improve(self._rival)
         old, new = float(self._plan.summary[WORTH]), float(self._rival.summary[WORTH])
         if new < old:

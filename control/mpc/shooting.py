@@ -10,7 +10,7 @@ from .native import evaluate, evaluate_flow
 from .quadratic import PENALTY, Inequalities, Quadratic, interior_point, riccati
 
 # Entries of `Plan.summary`.
-COST, WORTH, OUTSIDE, CONVERGED, ITERATIONS, DAMPING = range(6)
+COST, WORTH, OUTSIDE, CONVERGED, ITERATIONS, DAMPING, VARIATION = range(7)
 # A constraint is met within this share of its typical size, and plans keep twice as far from it.
 TOLERANCE = 1e-4
 _LEAST_DAMPING = 1e-9
@@ -110,7 +110,7 @@ def optimise(
     for _ in range(iterations):
         summary[ITERATIONS] += 1
         damping = max(damping, _LEAST_DAMPING)
-        variation = _linearise(problem, buffers, model, rows, plan, damping)
+        summary[VARIATION] = variation = _linearise(problem, buffers, model, rows, plan, damping)
         expected = _choose_step(model, rows, plan, weights)
         settled = abs(expected) < 1e-4 * variation + 1e-6
         merit, length = _merit(plan, weights), 1.0
@@ -129,6 +129,26 @@ def optimise(
             simulate(problem, buffers, plan, model.feedforward, 0.0, trial)
         damping = damping / 5 if length == 1 or settled else max(damping * 2 / max(length, 0.05) ** 0.5, 1e-3)
     summary[DAMPING] = min(damping / 5, 0.1)
+
+
+@compiled
+def regulate(problem: Problem, buffers: Buffers, model: Quadratic, rows: Inequalities, plan: Plan) -> None:
+    """Turns `plan`, which need not obey the equations, into the linear regulator about its points."""
+    points, each, nz = plan.points, len(problem.times), plan.gains.shape[2]
+    _fill_rows(problem, buffers, nz)
+    for k in range(len(points)):
+        for i in range(points.shape[1]):
+            buffers.stages[k, i] = points[k, i]
+            for row in range(k * each, min((k + 1) * each, len(buffers.checks))):
+                buffers.checks[row, i] = points[k, i]
+    evaluate(problem.kernels[2, 0], buffers.stages, buffers.costs, 0, len(points))
+    _linearise(problem, buffers, model, rows, plan, 1e-3)
+    model.low.fill(-math.inf)
+    model.high.fill(math.inf)
+    riccati(model, rows, plan.gains, 0.0)
+    for k in range(len(points) - 1):
+        for i in range(points.shape[1] - nz):
+            points[k, nz + i] += model.feedforward[k, i]
 
 
 @compiled

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...surrogate.solver import Solver
+from ...surrogate.symbolic.calculus import jacobian
 from ...surrogate.symbolic.graph import Function, Node
 from ...surrogate.system import System
 from ...surrogate.task import task_of
@@ -19,7 +20,7 @@ class Survey:
     constraints: np.ndarray
     outputs: np.ndarray
     positive: np.ndarray  # states that the equations keep from going below zero
-    stiff: np.ndarray  # states whose rate says little about where they will be a period later
+    pace: float  # the period, in time constants of the fastest mode
 
 
 def survey(system: System, solver: Solver) -> Survey:
@@ -52,14 +53,16 @@ def survey(system: System, solver: Solver) -> Survey:
         return bool(low[i] >= 0 and (values([system.rates[i]], emptied) >= 0).all())
 
     steps = np.array([_typical(row) for row in np.concatenate(moves).T])
-    rates = np.array([_typical(row) for row in values(system.rates[: len(steps)])])
+    n = len(steps)
+    slopes = values([d for row in jacobian(system.rates[:n], task.states) for d in row], points[:, ::17])
+    modes = np.linalg.eigvals(np.nan_to_num(slopes.T.reshape(-1, n, n), posinf=1e30, neginf=-1e30))
     return Survey(
         steps,
         float(spread([task.cost + task.terminal_cost / task.spec.lookahead])[0]),
         spread(task.excesses),
         spread(list(system.output_nodes.values())),
-        np.array([stays_positive(i) for i in range(len(steps))]),
-        rates * task.period > 3 * steps,
+        np.array([stays_positive(i) for i in range(n)]),
+        float(np.quantile(np.abs(modes).max(axis=1), 0.75)) * task.period,
     )
 
 
