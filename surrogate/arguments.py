@@ -64,3 +64,13 @@ def batch_shape(arrays: dict[str, Any]) -> tuple[int, ...]:
     except ValueError:
         listed = ", ".join(f"{group} {shape}" for group, shape in shapes.items())
         raise InputError(f"The leading axes do not broadcast: {listed}. Give each the same rows, or one.") from None
+
+
+def joined(xp: Any, arrays: dict[str, Any]) -> tuple[Any, Any, Any]:
+    """The arguments of `FlowMap.advance`."""
+    shape = batch_shape(arrays)
+    x, p = (
+        xp.concatenate([xp.broadcast_to(arrays[g], (*shape, arrays[g].shape[-1])) for g in groups], axis=-1)
+        for groups in (("x0", "start"), ("theta", "u"))
+    )
+    return x, p, arrays["t"][..., 0]

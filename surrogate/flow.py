@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from . import devices  # noqa: F401  (a Metal plugin must be set up before JAX starts)
-from .arguments import arrange, batch_shape
+from .arguments import arrange, joined
 from .domain import Domain
 from .symbolic.program import Program
 from .system import System
@@ -77,19 +77,9 @@ def _float_type(x0: Any) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(np.float32 if single else np.float64)
 
 
-def joined(arrays: dict[str, Any]) -> tuple[Array, Array, Array]:
-    """The arguments of `FlowMap.advance`."""
-    shape = batch_shape(arrays)
-    x, p = (
-        jnp.concatenate([jnp.broadcast_to(arrays[g], (*shape, arrays[g].shape[-1])) for g in groups], axis=-1)
-        for groups in (("x0", "start"), ("theta", "u"))
-    )
-    return x, p, arrays["t"][..., 0]
-
-
 @jax.jit
 def _unchecked(flow: FlowMap, arrays: dict[str, Array]) -> Array:
-    return flow.advance(*joined(arrays))[..., : len(flow.system.states)]
+    return flow.advance(*joined(jnp, arrays))[..., : len(flow.system.states)]
 
 
 @jax.jit

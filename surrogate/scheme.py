@@ -10,6 +10,7 @@ import pydantic
 from pydantic import Field
 
 from .errors import InputError
+from .schema import MAX_STATES
 from .symbolic.graph import Node
 from .system import System
 
@@ -24,13 +25,18 @@ class Record(pydantic.BaseModel):
 
 
 class Scheme(Record, abc.ABC):
-    """Steps start at `first_step`, if there is one, and grow by the factor `growth` until they reach `step`."""
+    """Steps start at `first_step`, if there is one, and grow by the factor `growth` until they reach `step`.
+
+    With `centres`, `expand` and `evaluate` work on the states less these. A state near 300 then gathers
+    no float32 rounding from step to step.
+    """
 
     method: str
     order: int = Field(ge=0, le=MAX_ORDER)
     step: float = Field(gt=0)
     first_step: float | None = Field(None, gt=0)
     growth: float = Field(1.0, ge=1)
+    centres: list[float] = Field([], max_length=MAX_STATES + 1)
 
     @abc.abstractmethod
     def expand(self, system: System, h: Node) -> list[Node]:

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from .arguments import ELAPSED, argument_nodes
+from .errors import InputError
 from .scheme import Scheme
 from .symbolic.graph import ONE, ZERO, Function, Node, constant, if_less, minimum, substitute, variable, variables
 from .symbolic.jax_operations import JAX
@@ -23,6 +24,9 @@ class Stepper:
         self.system, self.scheme, self.horizon = system, scheme, horizon
         self.mesh = np.array(scheme.mesh(horizon))
         self.starts = np.cumsum(self.mesh) - self.mesh
+        self.centres = np.array(scheme.centres or [0.0] * len(system.x))
+        if len(self.centres) != len(system.x):
+            raise InputError("Its centres do not fit its equations.")
         self.length = LENGTH if np.ptp(self.mesh) else constant(self.mesh[0])
 
     @cached_property
@@ -45,21 +49,21 @@ class Stepper:
     def evaluate(self) -> Function:
         """From the terms, p and the fraction of the step to x."""
         inputs = [*(term for term in self.terms if term.op != "const"), *self.system.p, FRACTION]
-        return Function(inputs, self._at(self.terms, FRACTION))
+        return Function(inputs, self.at(self.terms, FRACTION))
 
-    def _at(self, expansion: Sequence[Node], s: Node) -> list[Node]:
+    def at(self, expansion: Sequence[Node], s: Node) -> list[Node]:
         return self.scheme.evaluate(self.system, expansion, s)
 
     @cached_property
     def program(self) -> Program:
         system, h = self.system, self.length
         if len(self.mesh) == 1:
-            return self._program(self._at(self.expansion, ELAPSED / h))
+            return self._program(self.at(self.expansion, ELAPSED / h))
         x, (begin, more) = variables("x", len(system.x)), variables("loop", 2)
         # The last step takes what time is left, so the derivative in t is right at both of its ends.
         continues = if_less(begin + h, minimum(ELAPSED, self.horizon), 1, 0)
         s = if_less(0, continues, 1, (ELAPSED - begin) / h)
-        stepped = substitute(self._at(self.expansion, s), dict(zip(system.x, x, strict=True)))
+        stepped = substitute(self.at(self.expansion, s), dict(zip(system.x, x, strict=True)))
         loop = [*zip(x, system.x, stepped, strict=True), (begin, ZERO, begin + h), (more, ONE, continues)]
         return self._program(x, loop, more)
 
@@ -70,12 +74,12 @@ class Stepper:
         x, (begin, end, rate) = variables("x", len(system.x)), variables("loop", 3)
         moved = dict(zip(system.x, x, strict=True))
         terms, count = self.evaluate.inputs[: len(self.expand.outputs)], len(x)
-        stepped = substitute([*self._at(self.expansion, ONE), *self.expand.outputs], moved)
+        stepped = substitute([*self.at(self.expansion, ONE), *self.expand.outputs], moved)
         loop = [*zip(x, system.x, stepped[:count], strict=True)]
         loop += [(term, ZERO, value) for term, value in zip(terms, stepped[count:], strict=True)]
         loop += [(begin, ZERO, end), (end, ZERO, end + h), (rate, ZERO, 1 / h)]
         again = if_less(0, rate, if_less(end, minimum(ELAPSED, self.horizon), 1, 0), 1)
-        return self._program(self._at(self.terms, (ELAPSED - begin) * rate), loop, again, resumable=True)
+        return self._program(self.at(self.terms, (ELAPSED - begin) * rate), loop, again, resumable=True)
 
     def _program(
         self,
@@ -87,12 +91,21 @@ class Stepper:
         if self.length is LENGTH:
             loop = [*loop, (LENGTH, constant(self.mesh[0]), minimum(LENGTH * self.scheme.growth, self.scheme.step))]
         carry, start, update = ([row[i] for row in loop] for i in range(3))
-        outputs = {"x": x[: len(self.system.states)]}
+        centres = self.centres.tolist()
+        centred = {node: node - centre for node, centre in zip(self.system.x, centres, strict=True)}
+        start, x = substitute(start, centred), substitute(x, centred)
+        outputs = {"x": [x[i] + centres[i] for i in range(len(self.system.states))]}
         passes = len(self.mesh) if loop else 0
         return Program(argument_nodes(self.system), outputs, carry, start, update, again, passes, resumable)
 
     def advance(self, x: Array, p: Array, t: Array) -> Array:
-        """In JAX. Each variable is an array of its own, which XLA fuses best."""
+        if not self.centres.any():
+            return self._scan(x, p, t)
+        centres = jnp.asarray(self.centres, x.dtype)
+        return self._scan(x - centres, p, t) + centres
+
+    def _scan(self, x: Array, p: Array, t: Array) -> Array:
+        """Each variable is an array of its own, which XLA fuses best."""
         shape, dtype = x.shape[:-1], x.dtype
         states, fixed = tuple(jnp.moveaxis(x, -1, 0)), tuple(jnp.moveaxis(p, -1, 0))
         starts, mesh = jnp.asarray(self.starts, dtype), jnp.asarray(self.mesh, dtype)

@@ -65,7 +65,8 @@ class TaylorModel(Scheme):
             for (power, j), gate in zip(self.terms, self.network.gates(system, h), strict=True):
                 coefficients += [[ZERO] * len(system.x)] * (power + 1 - len(coefficients))
                 coefficients[power] = [c + gate * d for c, d in zip(coefficients[power], directions[j], strict=True)]
-        return [node for vector in coefficients for node in vector]
+        higher = [node for vector in coefficients[1:] for node in vector]
+        return [*system.x, *substitute(higher, {x: x + c for x, c in zip(system.x, self.centres, strict=False)})]
 
     def evaluate(self, system: System, expansion: Sequence[Node], s: Node) -> list[Node]:
         return [polynomial(expansion[i :: len(system.x)], s) for i in range(len(system.x))]

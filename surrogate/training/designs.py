@@ -58,11 +58,12 @@ class Family:
     """
 
     def __init__(self, pilot: Pilot, pattern: TaylorModel, grading: float | None = None) -> None:
-        self.pilot, self.pattern, self.grading = pilot, pattern, grading
+        self.pilot, self.grading, self.stiff = pilot, grading, pattern.base == "rosenbrock"
+        self.pattern = pattern.model_copy(update={"centres": pilot.centres})
         self.forecast_at = functools.cache(self._forecast_at)
         # Beyond its region of stability, a polynomial can be accurate in one step and explode in many.
-        self.coarsest = 1 if grading else max(1, int(pilot.mean_rate * pilot.horizon / (2.5 + 0.6 * pattern.order)))
-        self.slope = pattern.order + 1 if pilot.system.is_smooth and not grading else 2.5
+        self.coarsest = 1 if self.stiff else max(1, int(pilot.mean_rate * pilot.horizon / (2.5 + 0.6 * pattern.order)))
+        self.slope = pattern.order + 1 if pilot.system.is_smooth and not self.stiff else 2.5
 
     def scheme(self, resolution: int) -> TaylorModel:
         step = _round_up(self.pilot.horizon / resolution)
@@ -81,18 +82,18 @@ class Family:
 
     @cached_property
     def loss(self) -> StepLoss:
-        return StepLoss(self.pilot.system, self.pattern, self.pilot.exact if self.grading else None)
+        return StepLoss(self.pilot.system, self.pattern, self.pilot.exact if self.stiff else None)
 
-    def sample(self, resolution: int, count: int) -> tuple[Steps, np.ndarray]:
+    def sample(self, resolution: int, rows: np.ndarray) -> tuple[Steps, np.ndarray]:
         mesh = np.array(self.scheme(resolution).mesh(self.pilot.horizon))
-        steps = self.pilot.steps(mesh, count)
+        steps = self.pilot.steps(mesh, rows)
         return steps, self.loss.triangles(steps, math.sqrt(resolution))
 
     def _forecast_at(self, resolution: int) -> float:
-        """The sum of the errors of the steps under constant gates, in multiples of tol."""
-        _, triangles = self.sample(resolution, max(200, 1_600 // len(self.pilot.spans)))
+        """For hard trajectories, the sum of the errors of the steps under constant gates, in multiples of tol."""
+        _, triangles = self.sample(resolution, np.resize(self.pilot.hard, max(200, 1_200 // len(self.pilot.spans))))
         usable = np.isfinite(triangles).all(axis=(1, 2))
-        if usable.mean() < 0.99:
+        if usable.mean() < 0.95:
             return 1e30
         gates, triangles = constant_gates(triangles[usable]), triangles[usable]
         errors = step_errors(capped(triangles, step_errors(triangles, gates)), gates)
@@ -145,12 +146,13 @@ def families(pilot: Pilot) -> list[Family]:
     elif large:
         patterns = [_taylor(order, True) for order in (4, 6)]
     else:
-        highest = 10 if pilot.tol < 1e-6 else 8
-        patterns = [_taylor(order, True) for order in (2, 3, 4, 5, 6, highest)]
-        patterns += [_taylor(order, False) for order in (4, 6, highest)]
+        orders = (4, 6, 8, 10, 12) if pilot.tol < 1e-6 else range(2, 9)
+        patterns = [_taylor(order, probe) for probe in (True, False) for order in orders if probe or order > 2]
     found = [Family(pilot, pattern) for pattern in patterns]
+    if pilot.peak_rate > 3 * pilot.mean_rate and stiffness > 20:
+        found += [Family(pilot, _taylor(4, True), grading) for grading in (2, 8, 32)]
     if stiffness > 100:
-        terms = [(power, j) for power in (1, 2, 3) for j in range(3)]
+        terms = [(power, j) for power in (1, 2, 3, 4) for j in range(3)]
         pattern = TaylorModel(order=4, step=1, base="rosenbrock", terms=terms)
         found = [Family(pilot, pattern, grading) for grading in (2, 8, 32, 256)] + found
     return found

@@ -6,8 +6,9 @@ from ..accuracy import deviations, quantile
 from ..domain import Domain
 from ..errors import TrainingError
 from ..flow import FlowMap
+from ..symbolic.graph import Function, Node, apply, ordered
 from ..system import System
-from .sampling import Rows, as_call, take, variables_of
+from .sampling import Rows, as_call, points_along, take, variables_of
 
 # Past this growth, the rounding of a float32 start alone is ten times the default tolerance.
 _MAX_GROWTH = 3e4
@@ -26,6 +27,67 @@ def suspects(domain: Domain, rows: Rows, bad: np.ndarray) -> str:
                 found.append((max(abs(shift), 2 * narrowing), place))
     named = [place for score, place in sorted(found, reverse=True)[:2] if score >= 0.6 * max(found)[0]]
     return f"narrow the range of {' or '.join(named)}" if named else "narrow the ranges"
+
+
+def _poles(system: System, before: np.ndarray, after: np.ndarray) -> tuple[str, np.ndarray, np.ndarray] | None:
+    """Looks between pairs of points for a divisor that changes sign, and where a rate grows without bound.
+
+    Gives the state whose rate does, which pairs it lies between, and a point on it. sin(x)/x is no pole.
+    """
+    nodes = ordered(system.rates)
+    divisors = [n.args[1] for n in nodes if n.op == "div"] + [apply("cos", n.args[0]) for n in nodes if n.op == "tan"]
+    for divisor in dict.fromkeys(factor for divisor in divisors for factor in _factors(divisor)):
+        value = Function(system.field.inputs, [divisor]).on_arrays
+        crossing = value(before)[0] * value(after)[0] < 0
+        if not crossing.any():
+            continue
+        low, high, sizes = before[:, crossing], after[:, crossing], []
+        for _ in range(28):
+            middle = (low + high) / 2
+            same = value(middle)[0] * value(low)[0] > 0
+            low, high = np.where(same, middle, low), np.where(same, high, middle)
+            sizes.append(np.abs(system.field.on_arrays((low + high) / 2)))
+        unbounded = sizes[-1] > 1e3 * np.median(sizes[:10], axis=0)
+        if unbounded.any(axis=0).mean() > 0.5:
+            return system.states[int(unbounded.sum(axis=1).argmax())], crossing, low[:, 0]
+    return None
+
+
+def _factors(node: Node) -> list[Node]:
+    found, pending = {node: None}, [node]
+    while pending:
+        if (product := pending.pop()).op in ("mul", "neg"):
+            pending += [arg for arg in product.args if arg not in found]
+            found |= dict.fromkeys(product.args)
+    return [factor for factor in found if factor.op not in ("mul", "neg", "const")]
+
+
+def require_regular_ranges(system: System, domain: Domain, rows: Rows) -> None:
+    points = np.vstack(variables_of(rows))
+    names = [name for group in ("x0", "start", "theta", "u") for name in domain.ranges[group]]
+    if not _poles(system, points, np.roll(points, 1, axis=1)):
+        return
+    for i, name in enumerate(names):
+        moved = points.copy()
+        moved[i] = np.roll(points[i], 1)
+        if pole := _poles(system, points, moved):
+            where = round(pole[2][i] / np.ptp(points[i]), 6) * np.ptp(points[i]) + 0.0
+            raise TrainingError(
+                f"The equation of {pole[0]} is singular at t = 0: it divides by zero near {name} = {where:.3g}. "
+                f"Narrow the range of {name} to one side of that."
+            )
+
+
+def require_regular_paths(system: System, domain: Domain, rows: Rows, times: np.ndarray, states: np.ndarray) -> None:
+    """A solver can step across a pole without noticing."""
+    points = points_along(rows, times, states)
+    before, after = points[..., :-1].reshape(len(points), -1), points[..., 1:].reshape(len(points), -1)
+    if (pole := _poles(system, before, after)) and (crossing := pole[1].reshape(len(states), -1)).any(1).mean() > 0.01:
+        when = times[1 + crossing.any(axis=0).argmax()]
+        raise TrainingError(
+            f"The equation of {pole[0]} becomes singular: it divides by zero before t = {when:.3g}. "
+            f"Shorten the horizon, or {suspects(domain, rows, crossing.any(axis=1))}."
+        )
 
 
 def explain_failure(solver: FlowMap, domain: Domain, rows: Rows, states: np.ndarray) -> TrainingError:
@@ -60,6 +122,8 @@ def _fault(system: System, row: Rows, states: np.ndarray) -> tuple[str, str]:
     x = np.vstack([states[1][:, None], x[len(system.states) :]])
     change = np.abs(system.field.on_arrays(beyond, p)) / (np.abs(system.field.on_arrays(x, p)) + 1e-300)
     name = system.states[int(change[: len(system.states)].argmax())]
+    if change[: len(system.states)].max() < 3:
+        return f"The equation of {name}", "is singular, jumps or changes too fast to follow"
     return f"The equation of {name}", "becomes singular or undefined"
 
 

@@ -77,11 +77,11 @@ class GateProblem:
         usable = np.flatnonzero(np.isfinite(triangles).all(axis=(1, 2)))
         errors = step_errors(triangles[usable], constant_gates(triangles[usable])) + 1e-300
         odds = np.minimum(errors, np.quantile(errors, _TAIL))
-        odds = odds + ODDS * odds.mean()
+        odds = odds + 0.3 * odds.mean()
         chosen = np.resize(np.argsort(rng.exponential(size=len(odds)) / odds)[:SAMPLES], SAMPLES)
         steps, cap = steps.take(usable[chosen]), np.quantile(errors, _TAIL)
-        weights = cap / np.maximum(errors[chosen], cap) * odds[chosen] ** -POWER
-        triangles = triangles[usable[chosen]] * (weights / weights.max())[:, None, None]
+        weights = cap / np.maximum(errors[chosen], cap)
+        triangles = triangles[usable[chosen]] * weights[:, None, None]
         self.gates = constant_gates(triangles)
         matrix, target = triangles[:, :-1, :-1], triangles[:, :-1] @ np.append(-self.gates, 1)
         size = np.sqrt(np.square(target).sum(axis=1).mean()) + 1e-300
@@ -121,7 +121,7 @@ class GateProblem:
         inputs = np.column_stack([np.ones(SAMPLES), self.values[:, chosen]])
         hidden = rng.normal(size=(width, len(chosen) + 1)) * 0.5 / np.sqrt(len(chosen) + 1)
         weights = hidden, np.zeros((len(self.gates), width + 1))
-        optimiser = LevenbergMarquardt(ITERATIONS, stall=0.05)
+        optimiser = LevenbergMarquardt(60, stall=0.05)
         (hidden, output), loss = optimise(gate_residual, weights, (inputs, self.matrix, self.target), optimiser, device)
         slopes = hidden[:, 1:] * self.gain[chosen]
         hidden = np.column_stack([hidden[:, 0] - slopes @ self.centre[chosen], slopes])
@@ -129,6 +129,3 @@ class GateProblem:
         output[:, 0] += self.gates
         network = Network(features=[self.features[i] for i in chosen], hidden=hidden.tolist(), output=output.tolist())
         return network, ((1 + self.floor) / (loss + self.floor + 1e-12)) ** 0.5
-
-
-ODDS, POWER, ITERATIONS = 0.3, 0.0, 40

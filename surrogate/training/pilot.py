@@ -8,11 +8,14 @@ from ..accuracy import SPAN_TRAJECTORIES, check_times, quantile, spans_of, traje
 from ..domain import Domain
 from ..flow import FlowMap
 from ..native.kernel import Kernel
+from ..scheme import MAX_STEPS
 from ..solver import Solver
+from ..symbolic.calculus import taylor_coefficients
+from ..symbolic.graph import Function
 from ..system import System
-from .diagnosis import explain_failure, require_predictable
+from .diagnosis import explain_failure, require_predictable, require_regular_paths, require_regular_ranges
 from .residuals import Steps
-from .sampling import Rows, Style, as_call, draw, join, styles, take, variables_of
+from .sampling import Rows, Style, as_call, draw, join, points_along, styles, take, variables_of
 
 # The share of each kind of trajectory that must stay within a multiple of tol. The margins cover
 # the chance in a user's own sample, and in the times at which it is looked at.
@@ -20,7 +23,7 @@ _DEMANDS: dict[Style, tuple[float, float]] = {
     "uniform": (0.995, 0.85),
     "origin": (0.995, 0.85),
     "scales": (0.995, 0.85),
-    "traces": (0.97, 5.0),
+    "traces": (0.97, 30.0),
 }
 _SCOUTS = 256
 _MAX_VALUES = 2e7
@@ -44,10 +47,8 @@ def run_once(flow: FlowMap, rows: Rows, times: np.ndarray, dtype: type = np.floa
 
 def fastest_rates(system: System, rows: Rows, times: np.ndarray, states: np.ndarray) -> np.ndarray:
     """The spectral radius of df/dx, as (trajectory, time)."""
-    x, p = variables_of(rows)
-    clock = x[len(system.states) :, :, None] + times
-    slopes = system.field_jacobian.on_arrays(np.moveaxis(states, 2, 0), clock, p[:, :, None])
-    matrices = np.moveaxis(slopes, 0, 2).reshape(*states.shape[:2], len(x), len(x))
+    slopes = system.field_jacobian.on_arrays(points_along(rows, times, states))
+    matrices = np.moveaxis(slopes, 0, 2).reshape(*states.shape[:2], len(system.x), len(system.x))
     return np.abs(np.linalg.eigvals(np.nan_to_num(matrices, posinf=0, neginf=0))).max(axis=2)
 
 
@@ -56,8 +57,10 @@ class Pilot:
         self.system, self.domain, self.tol = system, domain, tol
         self.horizon, n = domain.ranges["t"]["t"][1], len(system.states)
         scouts, times = draw(domain, _SCOUTS, rng), np.linspace(0, self.horizon, 17)
-        states, whole = solve(Solver(system, rtol=1e-6), domain, scouts, times)
+        require_regular_ranges(system, domain, scouts)
+        states, whole = solve(Solver(system, rtol=1e-6, max_steps=3 * MAX_STEPS), domain, scouts, times)
         scouts, states = take(scouts, whole), states[whole]
+        require_regular_paths(system, domain, scouts, times, states)
         few = slice(max(8, 2_000 // n // n))
         rates = fastest_rates(system, take(scouts, few), times, states[few])
         self.peak_rate, self.mean_rate = quantile(rates.max(axis=1)), quantile(np.median(rates, axis=1), 0.9)
@@ -81,18 +84,41 @@ class Pilot:
         spans = [spans_of(part) for part in np.array_split(states, round(len(states) / SPAN_TRAJECTORIES))]
         return np.maximum(np.min(spans, axis=0), 0.1 * spans[0])
 
+    @cached_property
+    def centres(self) -> list[float]:
+        """For states that stay far from 0: so near that subtracting the centre is exact."""
+        states, start = self.states[:: len(self.states) // SPAN_TRAJECTORIES], self.rows["start"]
+        low = np.append(states.min(axis=(0, 1)), start.min(axis=0))
+        high = np.append(states.max(axis=(0, 1)), start.max(axis=0) + self.horizon)
+        centres = np.where(np.abs(low + high) > 8 * (high - low), (low + high) / 2, 0).astype(np.float32)
+        return centres.tolist() if centres.any() else []
+
+    @cached_property
+    def _scales(self) -> np.ndarray:
+        """A trace is judged by its own size, so that it keeps its relative accuracy."""
+        own = np.maximum(np.abs(self.states).max(axis=1), 1e-6 * self.spans)
+        return np.where((self.styles == "traces")[:, None], own, self.spans)
+
     def score(self, flow: FlowMap) -> tuple[float, np.ndarray]:
         """The error as a multiple of what is allowed, and the states that gave it."""
         states = run_once(flow, self.rows, self.times)
-        errors = trajectory_errors(states, self.states, self.spans) / self.tol
+        errors = trajectory_errors(states, self.states, self._scales) / self.tol
         demands = [(self.styles == style, *demand) for style, demand in _DEMANDS.items()]
         return max(quantile(errors[rows], share) / limit for rows, share, limit in demands if rows.any()), states
 
-    def steps(self, mesh: np.ndarray, count: int) -> Steps:
-        """Steps of the mesh, from the states that trajectories have reached at about those times."""
-        rng = np.random.default_rng(0)
-        rows = np.resize(rng.permutation(len(self.states)), count)
-        index = (rng.random(count) * len(mesh)).astype(int)
+    @cached_property
+    def hard(self) -> np.ndarray:
+        """The trajectories that decide whether tol is met: those that bend most, but for the few that may miss it."""
+        system, rows = self.system, np.flatnonzero(self.styles != "traces")
+        fourth = Function(system.field.inputs, taylor_coefficients(system.x, system.rates, 4)[-1][: len(self.spans)])
+        some = slice(None, None, len(self.times) // 8)
+        points = points_along(take(self.rows, rows), self.times[some], self.states[rows, some])
+        bending = (np.abs(fourth.on_arrays(points)) / self.spans[:, None, None]).max(axis=0).sum(axis=1)
+        return rows[np.argsort(bending)][int(0.97 * len(rows)) : int(0.998 * len(rows))]
+
+    def steps(self, mesh: np.ndarray, rows: np.ndarray) -> Steps:
+        """One step of the mesh for each of these trajectories, from the state it has reached at about that time."""
+        index = (np.arange(len(rows)) * 0.618034 % 1 * len(mesh)).astype(int)
         when = np.abs((np.cumsum(mesh) - mesh)[:, None] - self.times).argmin(axis=1)[index]
         x, p = variables_of(take(self.rows, rows))
         x = np.vstack([self.states[rows, when].T, x[len(self.spans) :] + self.times[when]])

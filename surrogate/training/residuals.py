@@ -79,7 +79,7 @@ class StepLoss:
         gates = len(self.powers)
         parts = self._parts.on_arrays(steps.x, steps.p, [steps.h]).reshape(-1, *steps.x.shape)
         coefficients, directions = parts[:-gates], parts[-gates:] / steps.scale
-        s, _ = gauss_rule(4 if self.exact else NODES)
+        s, _ = gauss_rule(6 if self.exact else NODES)
         weights = np.append(np.full(len(s) - 1, (len(s) - 1) ** -0.5), end_weight)
         with np.errstate(all="ignore"):
             base = s[:, None] ** np.arange(len(coefficients)) @ coefficients.swapaxes(0, 1)

@@ -66,6 +66,13 @@ def variables_of(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     return np.hstack([rows["x0"], rows["start"]]).T, np.hstack([rows["theta"], rows["u"]]).T
 
 
+def points_along(rows: Rows, times: np.ndarray, states: np.ndarray) -> np.ndarray:
+    """The values of `system.x` and then `system.p` along trajectories, as (variable, trajectory, time)."""
+    _, p = variables_of(rows)
+    clock = rows["start"].T[:, :, None] + times
+    return np.concatenate([np.moveaxis(states, 2, 0), clock, p[:, :, None] + 0 * times])
+
+
 def as_call(rows: Rows) -> dict[str, np.ndarray | None]:
     """The keywords of a flow map's call."""
     return {**rows, "start": rows["start"][:, 0] if rows["start"].size else None}

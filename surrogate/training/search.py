@@ -23,10 +23,10 @@ from .diagnosis import suspects
 from .gates import GateProblem, candidate_features
 from .pilot import Pilot
 
-_POOL = 6_000
+_POOL = 5_000
 _MAX_FAILURES = 10
-# Hard trajectories typically err this many times more than the forecast for an average one.
-_TAIL_FACTOR = 4.0
+# Errors grow along a trajectory, typically to this multiple of their forecast sum.
+_TAIL_FACTOR = 1.5
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,12 @@ class Trial:
     scheme: TaylorModel
     score: float
     gain: float
+    bare_score: float
+
+    @property
+    def cost(self) -> float:
+        """A network that does not earn its place counts against its design."""
+        return self.design.cost * (1.25 if self.bare_score < 5 * self.score else 1)
 
 
 def try_scheme(pilot: Pilot, scheme: TaylorModel) -> tuple[float, np.ndarray]:
@@ -72,7 +78,7 @@ class Search:
             self._try(design)
         size = len(ordered(self.pilot.system.rates))
         for _ in range(int(np.clip(1_000 / size, 2, 8))):
-            if not (design := self._cheapest(0.96 * self.best.design.cost, aim=1.2 * margin)):
+            if not (design := self._cheapest(0.96 * self.best.cost, aim=1.2 * margin)):
                 break
             self._try(design)
         return self.best.scheme
@@ -80,17 +86,22 @@ class Search:
     @property
     def best(self) -> Trial | None:
         passed = [trial for trial in self.trials if trial.score <= self.margin]
-        return min(passed, key=lambda trial: trial.design.cost, default=None)
+        return min(passed, key=lambda trial: trial.cost, default=None)
 
     def _problem(self, family: Family, resolution: int) -> GateProblem:
         candidates = candidate_features(self.pilot.system, self.pilot.domain.periods, bool(family.grading))
-        return GateProblem(self.pilot.system, candidates, *family.sample(resolution, _POOL), self.rng)
+        # More steps need more samples of the hard trajectories, to find where these are hard.
+        hard = np.resize(self.pilot.hard, min(resolution * len(self.pilot.hard), _POOL // 4))
+        rows = np.append(hard, np.resize(self.rng.permutation(len(self.pilot.states)), _POOL - len(hard)))
+        return GateProblem(self.pilot.system, candidates, *family.sample(resolution, rows), self.rng)
 
     def _try(self, design: Design) -> None:
         problem = self.problem(design.family, design.resolution)
         network, gain = problem.fit(design.size.features, design.size.width, self.rng, self.device)
         scheme = design.family.scheme(design.resolution).model_copy(update={"network": network})
-        self.trials.append(Trial(design, scheme, try_scheme(self.pilot, scheme)[0], gain))
+        score, _ = try_scheme(self.pilot, scheme)
+        bare_score = try_scheme(self.pilot, scheme.without_network())[0] if score <= self.margin else math.inf
+        self.trials.append(Trial(design, scheme, score, gain, bare_score))
         self.tick()
 
     def _history(self, family: Family, size: Size) -> list[Trial]:
@@ -135,7 +146,7 @@ class Search:
         allowed = aim * self._gain(family, size)
         resolution = family.resolution_for(allowed / _TAIL_FACTOR, hint, most)
         own = [trial for trial in self.trials if trial.design.family is family]
-        kin = own or [trial for trial in self.trials if bool(trial.design.family.grading) == bool(family.grading)]
+        kin = own or [trial for trial in self.trials if trial.design.family.stiff == family.stiff]
         if not kin:
             return resolution
         guide = min(kin, key=lambda trial: abs(math.log(trial.score + 1e-30)))
@@ -149,7 +160,7 @@ class Search:
     def _cheapest(self, limit: float, aim: float) -> Design | None:
         found, hint = None, self.trials[-1].design.resolution if self.trials else 4
         for family in self.families:
-            for size in SIZES if self.best else SIZES[:1]:
+            for size in SIZES[: 3 - family.stiff if self.best else 1]:
                 if self._history(family, size):
                     resolution = self._from_history(family, size, aim)
                 else:
