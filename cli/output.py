@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..surrogate.errors import InputError
 from ..surrogate.files import PathLike, write_atomically
 
 if TYPE_CHECKING:
@@ -36,6 +37,17 @@ def print_table(rows: Sequence[Sequence[Any]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def require_writable(output: Path, *sources: PathLike) -> None:
+    """Refuses a bad name before the work, and one that would replace an input."""
+    if output.is_dir():
+        raise InputError(f"Cannot write {output}: it is a folder; give a file name.")
+    if not output.parent.is_dir():
+        raise InputError(f"Cannot write {output}: there is no folder {output.parent}; make it first.")
+    for source in sources:
+        if output.exists() and Path(source).exists() and output.samefile(source):
+            raise InputError(f"The output would replace {source}; give -o another name.")
 
 
 def announce(path: PathLike, as_json: bool) -> None:

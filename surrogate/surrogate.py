@@ -70,6 +70,12 @@ class Surrogate(FlowMap):
 
         return estimate_error(self, x0, theta, self.stepper.horizon if t is None else t, u, start)
 
+    def check(self, trajectories: int = 2_000, seed: int = 0) -> dict[str, Any]:
+        """Error, gradient error and speed against the solver, on fresh trajectories."""
+        from .check import check
+
+        return check(self, trajectories, seed)
+
     def export(self, format: str, path: PathLike) -> Any:
         """Writes "c", "casadi", "onnx" or "stablehlo"."""
         from .export import export

@@ -1,5 +1,6 @@
 """Runs a method, and measures its result on fresh trajectories against diffrax."""
 
+import functools
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ from ..domain import Domain
 from ..errors import TrainingError
 from ..progress import progress_bar
 from ..scheme import Scheme
+from ..solver import Solver
 from ..surrogate import Surrogate
 from ..system import System
 from .pilot import Pilot, run_once, solve
@@ -17,28 +19,26 @@ from .sampling import as_call, draw, take
 from .search import Search
 
 TRAJECTORIES = 2_000
+# About the number of designs that a search tries.
+_STAGES = 10
 
 
 class Validation:
     """Trajectories that had no part in training or in the choice of a design."""
 
-    def __init__(self, pilot: Pilot, rng: np.random.Generator) -> None:
-        self.pilot = pilot
-        rows = draw(pilot.domain, TRAJECTORIES, rng)
-        _, whole = solve(pilot.solver, pilot.domain, rows, pilot.times[-1:])
+    def __init__(self, solver: Solver, domain: Domain, times: np.ndarray, count: int, rng: np.random.Generator) -> None:
+        self.solver, self.domain, self.times = solver, domain, times
+        rows = draw(domain, count, rng)
+        _, whole = solve(solver, domain, rows, times[-1:])
         self.rows = take(rows, whole)
-        self.exact = pilot.solver.compile()(t=pilot.times, **as_call(self.rows))
+        self.exact = solver.compile()(t=times, **as_call(self.rows))
 
-    def _states(self, scheme: Scheme, dtype: type = np.float64) -> np.ndarray:
-        return run_once(Surrogate(self.pilot.system, self.pilot.domain, scheme), self.rows, self.pilot.times, dtype)
+    def states(self, scheme: Scheme, dtype: type = np.float64) -> np.ndarray:
+        return run_once(Surrogate(self.solver.system, self.domain, scheme), self.rows, self.times, dtype)
 
-    def report(self, scheme: Scheme, tol: float | None, seed: int) -> Report:
-        spans = self.pilot.spans
-        measured: dict[str, Any] = statistics(self._states(scheme), self.exact, spans)
-        others = {
-            "without_network": self._states(scheme.without_network()),
-            "float32": self._states(scheme, np.float32),
-        }
+    def report(self, scheme: Scheme, spans: np.ndarray, tol: float | None, seed: int) -> Report:
+        measured: dict[str, Any] = statistics(self.states(scheme), self.exact, spans)
+        others = {"without_network": self.states(scheme.without_network()), "float32": self.states(scheme, np.float32)}
         measured |= {name: quantile(trajectory_errors(states, self.exact, spans)) for name, states in others.items()}
         return Report(tol=tol, spans=tuple(spans), trajectories=len(self.exact), seed=seed, **measured)
 
@@ -55,22 +55,28 @@ def train_and_validate(
     order: int | None,
 ) -> Surrogate:
     piloting, searching, validating = np.random.default_rng(seed).spawn(3)
-    with progress_bar(f"Training {system.name}", shown=progress) as bar:
+    with progress_bar(f"Training {system.name}", _STAGES, progress) as bar:
+
+        def tick() -> None:
+            bar.total = max(bar.total, bar.n + 2)
+            bar.update()
+
         pilot = Pilot(system, domain, tol, piloting)
+        fresh = functools.partial(Validation, pilot.solver, domain, pilot.times, TRAJECTORIES, validating)
         if method != "default":
             from ..paper.methods import train_scheme
 
             scheme = train_scheme(system, domain, method, order=order or 3, seed=seed, device=device, progress=progress)
-            return Surrogate(system, domain, scheme, Validation(pilot, validating).report(scheme, None, seed))
-        search = Search(pilot, searching, device, bar.update)
+            return Surrogate(system, domain, scheme, fresh().report(scheme, pilot.spans, None, seed))
+        search = Search(pilot, searching, device, tick)
         # The margins of the search make a second round rare.
         for margin in (1.0, 0.4):
             scheme = search.run(margin)
-            validation = Validation(pilot, validating)
-            report = validation.report(scheme, tol, seed)
+            validation = fresh()
+            report = validation.report(scheme, pilot.spans, tol, seed)
             if report.without_network < report.error:
                 scheme = scheme.without_network()
-                report = validation.report(scheme, tol, seed)
+                report = validation.report(scheme, pilot.spans, tol, seed)
             if report.error <= tol:
                 return Surrogate(system, domain, scheme, report)
     raise TrainingError(

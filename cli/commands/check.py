@@ -1,0 +1,62 @@
+"""`tmpinn check`."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from ..models import load_flow
+from ..options import Json, Model, Seed
+from ..output import print_json, print_table
+
+
+def command(
+    model: Model,
+    trajectories: Annotated[int, typer.Option(min=100, max=100_000, help="How many to draw.")] = 2_000,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Measure error, gradient error and speed against the solver. Fails if the error exceeds tol."""
+    from ... import surrogate
+
+    phi = load_flow(model)
+    if not isinstance(phi, surrogate.Surrogate):
+        from .. import fields
+
+        return fields.check(phi, as_json)
+    found = phi.check(trajectories, seed)
+    if as_json:
+        print_json(found)
+    else:
+        _print(found)
+    if found["tol"] is not None and found["error"] > found["tol"]:
+        sys.exit(f"Error: the error exceeds tol = {found['tol']:g}; train again with a tighter --tol.")
+
+
+def _print(found: dict[str, Any]) -> None:
+    print("{model}: {steps} steps of order {order}, {hidden_units} hidden units".format(**found))
+    promise = "nothing promised" if found["tol"] is None else f"tol {found['tol']:g}"
+    print(f"\nError over each state's span, on {found['trajectories']:,} fresh trajectories")
+    rows = [
+        ("  99% are within", f"{found['error']:.2g} ({promise})"),
+        ("  median, worst", "{median:.2g}, {worst:.2g}".format(**found)),
+        ("  in float32", f"{found['float32']:.2g}"),
+        ("  without the network", f"{found['without_network']:.2g} ({found['network_gain']:.3g} times as large)"),
+        ("  MAE, RMSE in own units", "{mae:.2g}, {rmse:.2g}".format(**found)),
+    ]
+    if estimate := found["estimate"]:
+        rows += [("  error estimate", "covers {coverage:.1%}, at {ratio:.2g} times the error".format(**estimate))]
+    print_table(rows)
+    print("\nRelative error of the gradients")
+    gradients = found["gradient_error"].items()
+    print_table(
+        [(f"  in {name}", "median {median:.2g}, 99% within {error:.2g}".format(**of)) for name, of in gradients]
+    )
+    print("\nTime for one end point in a batch, compiled")
+    speed = found["speed"]
+    print_table(
+        [
+            ("  surrogate", f"{speed['surrogate_ns']:,.1f} ns"),
+            ("  solver", "{solver_ns:,.1f} ns at rtol {solver_rtol:g} ({ratio:.3g} times as long)".format(**speed)),
+        ]
+    )
