@@ -1,0 +1,1 @@
+"""Evolution equations in one space dimension, solved by physics-informed networks."""
