@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 import sys
+import warnings
 
 import typer
 
@@ -19,6 +20,7 @@ def application() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"
     try:
         application()(arguments, prog_name="tmpinn")
     except (InputError, SolverError, TrainingError) as error:

@@ -22,13 +22,14 @@ def cache_folder() -> Path:
 
 @functools.cache
 def _source_digest() -> bytes:
-    """Part of every key, so that no entry outlives the code that made it."""
+    """Part of a key, so that no entry outlives the code that made it."""
     sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
 
 
-def cached(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
-    name = hashlib.sha256(_source_digest() + key.encode()).hexdigest()
+def cached(kind: str, key: str, build: Callable[[], bytes], by_source: bool = True) -> bytes:
+    """Without `by_source`, the key alone must determine the content."""
+    name = hashlib.sha256((_source_digest() if by_source else b"") + key.encode()).hexdigest()
     path = cache_folder() / kind / name
     with contextlib.suppress(OSError):
         entry = path.read_bytes()

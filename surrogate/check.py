@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .accuracy import check_times, quantile, spans_of, trajectory_errors
+from .accuracy import PROMISED_SHARE, check_times, quantile, spans_of, trajectory_errors
 from .errors import InputError
 from .solver import Solver
 from .surrogate import Surrogate
@@ -31,12 +31,16 @@ def check(phi: Surrogate, trajectories: int, seed: int) -> dict[str, Any]:
     )
     spans = np.array(phi.report.spans) if phi.report else spans_of(validation.exact)
     report = validation.report(phi.scheme, spans, tol, seed)
+    errors = trajectory_errors(validation.states(phi.scheme), validation.exact, spans)
+    allowed = (1 - PROMISED_SHARE) * len(errors)
     return {
         **phi.summary(),
         **report.model_dump(),
+        # More misses than chance explains, by three standard deviations.
+        "passed": tol is None or bool((errors > tol).sum() <= allowed + 3 * allowed**0.5),
         "network_gain": report.without_network / max(report.error, 1e-300),
         "gradient_error": _gradient_errors(phi, solver, take(validation.rows, slice(_GRADIENT_TRAJECTORIES)), spans),
-        "estimate": _coverage(phi, validation, spans) if phi.report else None,
+        "estimate": _coverage(phi, validation, errors) if phi.report else None,
         "speed": _speed(phi, solver, draw(phi.domain, _TIMED_TRAJECTORIES, rng), spans),
     }
 
@@ -55,8 +59,7 @@ def _gradient_errors(phi: Surrogate, solver: Solver, rows: Rows, spans: np.ndarr
     return errors
 
 
-def _coverage(phi: Surrogate, validation: Validation, spans: np.ndarray) -> dict[str, float]:
-    errors = trajectory_errors(validation.states(phi.scheme), validation.exact, spans)
+def _coverage(phi: Surrogate, validation: Validation, errors: np.ndarray) -> dict[str, float]:
     estimates = phi.error_estimate(**as_call(validation.rows))
     # Below this the reference is no better than the surrogate.
     floor = 10 * validation.solver.rtol

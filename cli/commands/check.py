@@ -29,7 +29,7 @@ def command(
         print_json(found)
     else:
         _print(found)
-    if found["tol"] is not None and found["error"] > found["tol"]:
+    if not found["passed"]:
         sys.exit(f"Error: the error exceeds tol = {found['tol']:g}; train again with a tighter --tol.")
 
 

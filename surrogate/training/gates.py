@@ -17,7 +17,7 @@ from .trainer import LevenbergMarquardt, optimise
 SAMPLES = 1536
 _MAX_CANDIDATES = 300
 # The promise leaves out the hardest 1% of trajectories, so the loss need not chase the hardest steps.
-_TAIL = 0.995
+_TAIL = 0.997
 
 
 def capped(triangles: np.ndarray, errors: np.ndarray) -> np.ndarray:

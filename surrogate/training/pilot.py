@@ -20,9 +20,9 @@ from .sampling import Rows, Style, as_call, draw, join, points_along, styles, ta
 # The share of each kind of trajectory that must stay within a multiple of tol. The margins cover
 # the chance in a user's own sample, and in the times at which it is looked at.
 _DEMANDS: dict[Style, tuple[float, float]] = {
-    "uniform": (0.995, 0.85),
-    "origin": (0.995, 0.85),
-    "scales": (0.995, 0.85),
+    "uniform": (0.997, 0.9),
+    "origin": (0.997, 0.9),
+    "scales": (0.997, 0.9),
     "traces": (0.97, 30.0),
 }
 _SCOUTS = 256
@@ -114,7 +114,7 @@ class Pilot:
         some = slice(None, None, len(self.times) // 8)
         points = points_along(take(self.rows, rows), self.times[some], self.states[rows, some])
         bending = (np.abs(fourth.on_arrays(points)) / self.spans[:, None, None]).max(axis=0).sum(axis=1)
-        return rows[np.argsort(bending)][int(0.97 * len(rows)) : int(0.998 * len(rows))]
+        return rows[np.argsort(bending)][int(0.97 * len(rows)) : int(0.999 * len(rows))]
 
     def steps(self, mesh: np.ndarray, rows: np.ndarray) -> Steps:
         """One step of the mesh for each of these trajectories, from the state it has reached at about that time."""

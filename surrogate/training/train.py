@@ -2,6 +2,7 @@
 
 import json
 import numbers
+import warnings
 from typing import Any
 
 from ..cache import cached
@@ -64,4 +65,11 @@ def train(
     # A new cost, output or description leaves the flow map as it is.
     dynamics = system.spec.model_dump(include={"equations", "constants", "definitions"})
     key = json.dumps([dynamics, domain.ranges, options, processor.platform])
-    return Surrogate.from_document(Document.from_bytes(cached("surrogates", key, build)), system)
+    phi = Surrogate.from_document(Document.from_bytes(cached("surrogates", key, build)), system)
+    if (report := phi.report) and report.tol and report.float32 > report.tol:
+        warnings.warn(
+            f"tol = {report.tol:g} holds only in float64: float32 rounding gives an error of {report.float32:.2g}. "
+            "Enable jax_enable_x64, or call phi.compile() on float64 arrays.",
+            stacklevel=2,
+        )
+    return phi

@@ -77,7 +77,9 @@ def train_and_validate(
             if report.without_network < report.error:
                 scheme = scheme.without_network()
                 report = validation.report(scheme, pilot.spans, tol, seed)
-            if report.error <= tol:
+            # Where rounding takes only part of tol, the second round leaves room for it.
+            crowded = margin == 1 and tol < report.float32 < report.error + 0.6 * tol
+            if report.error <= tol and not crowded:
                 return Surrogate(system, domain, scheme, report)
     raise TrainingError(
         f"On fresh trajectories the surrogate reached an error of {report.error:.2g}, not tol = {tol:g}. "
