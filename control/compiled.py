@@ -6,10 +6,14 @@ from typing import Any
 import numba
 
 
-def compiled(function: Callable[..., Any] | None = None, *, inline: bool = False) -> Any:
-    """Such a function allocates nothing, and so need not count references, which small loops cannot afford."""
+def compiled(function: Callable[..., Any] | None = None, *, inline: bool = False, fast: bool = False) -> Any:
+    """Such a function allocates nothing, and so need not count references, which small loops cannot afford.
+
+    `fast` lets sums and maxima run in vector registers, at the price of undefined results from NaN.
+    """
     options = {"cache": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-    return numba.njit(function, forceinline=inline, **options) if function else lambda f: compiled(f, inline=inline)
+    decorate = numba.njit(forceinline=inline, fastmath=fast, **options)
+    return decorate(function) if function else decorate
 
 
 def entry(function: Any, *example: Any) -> Callable[..., Any]:

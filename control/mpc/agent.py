@@ -11,7 +11,6 @@ from ...surrogate.flow import FlowMap
 from .checks import vector
 from .estimator import Estimator
 from .planner import MPC, Status
-from .risk import Margins
 
 
 class Agent:
@@ -39,7 +38,8 @@ class Agent:
         risk = self._task.spec.risk if risk is None else risk
         if not 0 < risk <= 0.5:
             raise InputError(f"risk is a probability above 0 and at most 0.5, not {risk}.")
-        self._margins = Margins(self.estimator, self.mpc, risk) if self._task.constraints else None
+        if self._task.constraints:
+            self.mpc.heed(self.estimator, risk)
         self._action = self._task.rest
 
     def reset(self, seed: int | None = None) -> None:
@@ -60,7 +60,7 @@ class Agent:
             self.mpc.set(setpoints)
         estimator.absorb(observation, applied)
         values, n = estimator.values(), len(system.states)
-        self._action = self.mpc.replan(values[:n], values[n:], applied, estimator.clock, self._margins)
+        self._action = self.mpc.replan(values[:n], values[n:], applied, estimator.clock)
         return self._action.copy()
 
     @property

@@ -14,7 +14,7 @@ from ...surrogate.processes import across_processes
 from ...surrogate.progress import progress_bar
 from .agent import Agent
 from .model import model_of
-from .shooting import TOLERANCE
+from .plan import TOLERANCE
 
 MAX_STEPS = 20_000_000
 # Plants that are simulated together, each with an agent of its own.

@@ -45,14 +45,14 @@ class Estimator:
         )
         self._logarithmic = np.flatnonzero(first.logarithmic)
         self._window = self.window(WINDOW + 1)
-        self._exact, self._flexible = self._filter(self._known_part), self._filter(len(spread))
+        self.filters = self._exact, self._flexible = self._filter(self._known_part), self._filter(len(spread))
         self._update = entry(update, self.setup, self._window, self._exact, 1)
         self.reset()
 
     def reset(self) -> None:
         """Returns to the prior, for a new episode on a new plant."""
         first, n, d = self._first, self._n, self._known_part
-        for state in self._exact, self._flexible:
+        for state in self.filters:
             state.means[:], state.covariances[:], state.numbers[:], state.points[0] = 0, 0, 0, 0
             state.points[0, :d] = state.means[CURRENT, :d] = first.mean
             state.covariances[CURRENT, :d, :d] = first.covariance
@@ -61,7 +61,7 @@ class Estimator:
         doubt[:n] = np.where(self.model.scales.positive, np.minimum(doubt[:n], first.mean[:n] ** 2), doubt[:n])
         self._flexible.covariances[CURRENT] += np.diag(doubt)
         self._flexible.numbers[CURRENT, LEVEL] = 1e-4
-        self.chosen, self._row, self._offset, self._odds = self._exact, 0, _TRUST, _TRUST
+        self.chosen, self.row, self._offset, self._odds = self._exact, 0, _TRUST, _TRUST
         self.clock, self._steps = self.model.system.t0, 0
 
     def update(self, observation: Any, applied: Any = None) -> np.ndarray:
@@ -76,9 +76,9 @@ class Estimator:
     def absorb(self, observation: np.ndarray, applied: np.ndarray) -> None:
         """`update` without its checks."""
         window, exact, flexible = self._window, self._exact, self._flexible
-        if self._row == WINDOW:
-            exact.points[0], flexible.points[0], self._row = exact.points[-1], flexible.points[-1], 0
-        self._row = row = self._row + 1
+        if self.row == WINDOW:
+            exact.points[0], flexible.points[0], self.row = exact.points[-1], flexible.points[-1], 0
+        self.row = row = self.row + 1
         # The first observation ends a period of no length.
         elapsed = self.model.task.period if self._steps else 0.0
         inputs, held = window.inputs[row], window.held
@@ -104,7 +104,7 @@ class Estimator:
 
     @property
     def point(self) -> np.ndarray:
-        return self.chosen.points[self._row]
+        return self.chosen.points[self.row]
 
     @property
     def state(self) -> np.ndarray:
@@ -147,7 +147,8 @@ class Estimator:
         n, outputs, held = self._n, len(task.log_noise), self._n + len(task.inputs) + 2
         inputs = np.zeros((rows, held + full - n + len(task.setpoints)))
         sensors = np.zeros((rows, (outputs + len(task.constraints)) * (full + 1)))
-        return Window(np.zeros((rows, outputs)), inputs, np.zeros((rows, 1 + 2 * n + n * full)), sensors, held)
+        transitions = np.zeros((rows, 1 + n * (2 + full + len(task.inputs))))
+        return Window(np.zeros((rows, outputs)), inputs, transitions, sensors, held)
 
     def _filter(self, d: int) -> Filter:
         n, rows, outputs = self._n, WINDOW + 1, len(self.model.system.outputs)

@@ -38,7 +38,7 @@ class Window(NamedTuple):
 
     observations: np.ndarray
     inputs: np.ndarray  # rows of the kernels: x, u, elapsed time, clock, parameters, error weights, set-points
-    transitions: np.ndarray  # inside, x, local size of a step, then dx / d belief
+    transitions: np.ndarray  # inside, x, local size of a step, dx / d belief, then dx / du
     sensors: np.ndarray  # outputs and constraints, then their slopes
     held: int  # the column of `inputs` where the parameters begin
 

@@ -33,6 +33,7 @@ from ...surrogate.symbolic.graph import (
 )
 from ...surrogate.symbolic.program import Program
 from ...surrogate.task import task_of
+from .cost import expansion
 from .survey import survey
 
 # Far above what MPC is used for; the planner's memory grows with this product.
@@ -63,9 +64,7 @@ class Model:
         """Addresses of the motion, its slopes, and the cost with its gradient and a convex Hessian."""
         task = self.task
         cost = if_less(0, ELAPSED, task.terminal_cost, task.cost) / self.scales.cost
-        gradient = jacobian([cost], self.stage)[0]
-        hessian = _convex(jacobian(gradient, self.stage))
-        costs = self._address(Program({}, {"out": [cost, *gradient, *_flat(hessian)]}), self.stage)
+        costs = self._address(Program({}, {"out": expansion(cost, self.stage)}), self.stage)
 
         def motion(x: list[Node]) -> list[Node]:
             return [*x, *task.inputs[: len(self.previous)], *self._later(self.constraints, x)]
@@ -89,9 +88,10 @@ class Model:
 
         def transition(x: list[Node], slopes: list[Node]) -> list[Node]:
             sizes = [self._size(i, end) + 0.3 * absolute(end - task.states[i]) for i, end in enumerate(x)]
-            return [*x, *sizes, *slopes]
+            rows = np.array(slopes, object).reshape(len(x), -1)
+            return [*x, *sizes, *rows[:, : len(unknown)].flat, *rows[:, len(unknown) :].flat]
 
-        return np.array([self._on_both(leading, lambda x: x, transition, unknown), [sensors, sensors]])
+        return np.array([self._on_both(leading, lambda x: x, transition, [*unknown, *task.inputs]), [sensors, sensors]])
 
     def _on_both(
         self,
@@ -204,20 +204,3 @@ def _flat(rows: Sequence[Sequence[Node]]) -> list[Node]:
 def _log(ratio: Node, knee: float = 1e-6) -> Node:
     """Continued as a straight line below the knee, so that it is finite and has a slope everywhere."""
     return if_less(ratio, knee, math.log(knee) + ratio - knee, apply("log", maximum(ratio, knee)))
-
-
-def _convex(matrix: list[list[Node]]) -> list[list[Node]]:
-    """Raises the diagonal where the matrix is not positive semidefinite: Gill and Murray's modified Cholesky."""
-    size = len(matrix)
-    result, rest = [list(row) for row in matrix], [list(row) for row in matrix]
-    bound = functools.reduce(maximum, map(absolute, _flat(matrix)), ONE * 1e-100)
-    for j in range(size):
-        pivot = absolute(rest[j][j])
-        for i in range(j + 1, size):
-            if rest[i][j] is not ZERO:
-                pivot = maximum(pivot, rest[i][j] * rest[i][j] / bound)
-        result[j][j] = result[j][j] + (pivot - rest[j][j])
-        for i in range(j + 1, size):
-            for k in range(j + 1, i + 1):
-                rest[i][k] = rest[i][k] - rest[i][j] * rest[k][j] * apply("inv0", pivot)
-    return result

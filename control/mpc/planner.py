@@ -1,6 +1,6 @@
 """Model predictive control from a known state: warm starts, restarts, and what to report."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,23 +11,25 @@ from ...surrogate.flow import FlowMap
 from ...surrogate.task import named_numbers
 from ..compiled import entry
 from .checks import vector
+from .estimator import Estimator
 from .model import model_of
-from .quadratic import allocate
-from .shooting import (
+from .plan import (
     CONVERGED,
     COST,
-    DAMPING,
     ITERATIONS,
     OUTSIDE,
+    SWEEPS,
     TOLERANCE,
     VARIATION,
     WORTH,
     Buffers,
     Plan,
     Problem,
-    optimise,
-    regulate,
+    shift,
 )
+from .quadratic import allocate
+from .risk import Guard
+from .shooting import optimise, regulate
 
 _ITERATIONS = 25
 # An episode begins with this many random starts, or with the fewer if all of those end alike.
@@ -35,9 +37,6 @@ _FEWEST_STARTS, _MOST_STARTS = 4, 12
 # The pause between later random starts doubles each time that one fails, up to this many steps.
 _LONGEST_PAUSE = 32
 _PAUSE, _HOLDING = 2, 0.2
-
-# Fills the margins of the constraints for a plan. True if they have changed enough to plan again.
-Tighten = Callable[[Plan, np.ndarray, bool], bool]
 
 
 @dataclass(frozen=True)
@@ -70,31 +69,38 @@ class MPC:
         n, nz, m, stages = len(task.states), self._nz, len(task.inputs), task.spec.lookahead
         nv, checks, constraints = nz + m, len(model.times), len(model.constraints)
         rates = np.array([task.spec.rate_limits.get(name, np.inf) for name in model.system.inputs])
-        limits = np.array([task.input_low, task.input_high, rates])
-        slopes, offsets = _limit_rows(limits, nz)
+        self._limits = limits = np.array([[task.input_low, task.input_high, rates]] * 2)
+        slopes, offsets = _limit_rows(limits[0], nz)
+        self._offsets = np.array([offsets, offsets])
         self._given = given = np.zeros(nz + 1 + len(task.parameters) + len(model.weights) + len(task.setpoints))
         ends = np.cumsum([n, nz - n, 1, len(task.parameters), len(model.weights)])
         self._x, self._previous, self._clock, self._theta, self._weights, self._setpoints = np.split(given, ends)
         self._setpoints[:] = list(task.spec.setpoints.values())
         self._margins = np.zeros((stages, checks * constraints))
-        problem = Problem(model.planning_kernels, given, limits, model.times.copy(), self._margins, offsets)
+        problem = Problem(model.planning_kernels, given, limits, model.times.copy(), self._margins, self._offsets)
         width, moving = len(given) + m + 1, nz + constraints
         buffers = Buffers(
             *(np.zeros((stages * checks, size)) for size in (width, 1 + moving, 1 + moving * nv)),
             *(np.zeros((stages + 1, size)) for size in (width, 1 + nv + nv * nv)),
             np.zeros_like(self._margins),
+            np.zeros((stages, constraints, 2)),
         )
         buffers.checks[:, nv], buffers.stages[-1, nv] = np.tile(model.times, stages), 1
         quadratic, rows = allocate(stages, nz, m, checks * constraints + len(offsets))
-        rows.slopes[:, checks * constraints :] = slopes
-        self._plan, self._rival, self._trial = (
-            Plan(np.zeros((stages + 1, nv)), np.zeros((stages, m, nz)), np.zeros_like(self._margins), np.zeros(7))
-            for _ in range(3)
-        )
+        rows.slopes[:, checks * constraints :, 1 : 1 + nv] = slopes
+        rows.columns[:, 1:, checks * constraints : rows.slopes.shape[1]] = slopes.T
+        shapes = (stages + 1, nv), (stages, m, 1 + nv), self._margins.shape, rows.reached.shape, SWEEPS + 1
+        self._plan, self._rival, self._trial = (Plan(*map(np.zeros, shapes)) for _ in range(3))
         self._workspace = problem, buffers, quadratic, rows
         self._optimise = entry(optimise, *self._workspace, self._plan, self._trial, 0)
-        self._regulate = entry(regulate, *self._workspace, self._plan)
+        self._regulate = entry(regulate, *self._workspace, self._plan, self._trial)
+        self._shift = entry(shift, self._plan)
+        self._guard: Guard | None = None
         self.reset()
+
+    def heed(self, estimator: Estimator, risk: float) -> None:
+        """From now on, plans against what `estimator` is unsure of."""
+        self._guard = Guard(estimator, self._workspace[0], self._plan, risk)
 
     def reset(self, seed: int | None = None) -> None:
         """Forgets the plan and restarts the clock. The set-points stay."""
@@ -129,23 +135,21 @@ class MPC:
                 self._plan.points[:, i] += period * np.round((x[i] - self._plan.points[1, i]) / period)
         return self.replan(x, np.concatenate([theta, np.zeros_like(self._weights)]), applied, clock)
 
-    def replan(
-        self, x: np.ndarray, unknowns: np.ndarray, applied: Any, clock: float, tighten: Tighten | None = None
-    ) -> np.ndarray:
+    def replan(self, x: np.ndarray, unknowns: np.ndarray, applied: Any, clock: float) -> np.ndarray:
         """`solve` without its checks. `unknowns` are the parameters and then the weights of the model's error."""
         nz, given = self._nz, self._given
         self._x[:], given[nz], given[nz + 1 : nz + 1 + len(unknowns)] = x, clock, unknowns
         if len(self._previous):
-            self._previous[:] = np.clip(self._action if applied is None else applied, *self._workspace[0].limits[:2])
+            self._previous[:] = np.clip(self._action if applied is None else applied, *self._limits[1, :2])
         self._iterations = 0.0
         if self._steps:
-            self._shift()
+            self._shift(self._plan)
         else:
             self._start_from(self._plan, self._task.rest)
             self._search()
-        if tighten:
+        if self._guard:
             self._improve(self._plan, 0)
-            tighten(self._plan, self._margins, True)
+            self._guard.tighten(self._plan, True)
         self._improve(self._plan)
         if self._plan.summary[COST] == np.inf:
             self._search()
@@ -154,10 +158,8 @@ class MPC:
             in_transit = outcome and self._plan.summary[VARIATION] > 1
             self._pause = _PAUSE if in_transit else min(2 * self._pause, _LONGEST_PAUSE)
             self._next_rival = self._steps + self._pause
-        for _ in range(3):
-            if not (tighten and tighten(self._plan, self._margins, False)):
-                break
-            self._improve(self._plan)
+        if self._guard:
+            self._take_care(self._guard)
         self._steps += 1
         self._action = self._plan.points[0, nz:].copy()
         return self._action.copy()
@@ -191,13 +193,32 @@ class MPC:
         self._optimise(*self._workspace, plan, self._trial, iterations)
         self._iterations += plan.summary[ITERATIONS]
 
-    def _shift(self) -> None:
-        points, gains = self._plan.points, self._plan.gains
-        points[-1, self._nz :] = points[-2, self._nz :]
-        points[:-1], gains[:-1] = points[1:], gains[1:]
+    def _take_care(self, guard: Guard) -> None:
+        for rounds_left in range(3, -1, -1):
+            if not guard.tighten(self._plan, False):
+                break
+            self._improve(self._plan, _ITERATIONS if rounds_left else 0)
+        safer = guard.safer_input(self._plan)
+        if safer is None:
+            return
+        for source, target in zip(self._plan, self._rival, strict=True):
+            target[:] = source
+        self._limit_first_input(safer, safer)
+        self._improve(self._rival)
+        self._limit_first_input(*self._limits[1, :2])
+        # Caution about one constraint must not break another.
+        if np.max(self._rival.constraints - self._margins) <= max(
+            np.max(self._plan.constraints - self._margins), TOLERANCE
+        ):
+            self._plan, self._rival = self._rival, self._plan
+
+    def _limit_first_input(self, low: np.ndarray, high: np.ndarray) -> None:
+        self._limits[0, :2] = low, high
+        unit = _unit(*self._limits[1, :2])
+        self._offsets[0, -2 * len(unit) :] = np.concatenate([-high / unit, low / unit])
 
     def _start_from(self, plan: Plan, inputs: np.ndarray) -> None:
-        plan.points[:], plan.gains[:], plan.summary[DAMPING] = 0, 0, 0
+        plan.points[:], plan.gains[:], plan.summary[:] = 0, 0, 0
         plan.points[:-1, self._nz :] = inputs
 
     def _search(self) -> None:
@@ -218,7 +239,7 @@ class MPC:
         self._start_from(self._rival, task.input_low + (task.input_high - task.input_low) * levels[pieces])
         if hold:
             self._rival.points[:] = np.concatenate([self._given[: self._nz], task.rest])
-            self._regulate(*self._workspace, self._rival)
+            self._regulate(*self._workspace, self._rival, self._trial)
         self._improve(self._rival)
         old, new = float(self._plan.summary[WORTH]), float(self._rival.summary[WORTH])
         if new < old:
@@ -230,10 +251,14 @@ def _limit_rows(limits: np.ndarray, nz: int) -> tuple[np.ndarray, np.ndarray]:
     """The limits on rates and then on inputs, as `slopes @ v + offsets <= 0`."""
     low, high, rates = limits
     m = len(low)
-    # In these units, no plan gains by breaking a limit in order to keep a constraint.
-    unit = np.maximum(high - low, 1e-100) / 100
+    unit = _unit(low, high)
     inputs = np.eye(nz + m)[nz:]
     limited = np.isfinite(rates)
     changes = ((inputs - np.roll(inputs, -m, axis=1)) / unit[:, None])[limited]
     slopes = np.concatenate([changes, -changes, inputs / unit[:, None], -inputs / unit[:, None]])
     return slopes, np.concatenate([*[-(rates / unit)[limited]] * 2, -high / unit, low / unit])
+
+
+def _unit(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """In these units, no plan gains by breaking a limit on an input in order to keep a constraint."""
+    return np.maximum(high - low, 1e-100) / 100

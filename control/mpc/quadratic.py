@@ -1,205 +1,177 @@
 """The linear-quadratic model of a plan, and the step that minimises it.
 
-A stage's variables are `v = (z, u)`: the state and the input. Stage 0 has a fixed state.
+A stage's variables are `v = (1, z, u)`: the state and the input, after a constant one that carries gradients and
+feedforward terms through the same products. Stage 0 has a fixed state. Last axes are `padded`.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ..compiled import compiled
+from .products import multiply, padded
 
 # The price of breaking a constraint by its typical size, in typical stage costs.
 PENALTY = 1e3
-_FINAL_GAP = 1e-9
+_COLD_GAP, _WARM_GAP, _FINAL_GAP = 1e-2, 1e-4, 1e-9
+# Planes of `Inequalities.interior`. The last three are the changes of the slack, the excess and the price.
+_SLACK, _EXCESS, _WEIGHT, _FORCE, _SLACK_STEP, _EXCESS_STEP, _PRICE_STEP = range(7)
 
 
 class Quadratic(NamedTuple):
-    dynamics: np.ndarray  # (stages, z, v)
-    gradient: np.ndarray  # (stages + 1, v)
-    hessian: np.ndarray  # (stages + 1, v, v)
-    low: np.ndarray  # (stages, u): limits on the step of the input
-    high: np.ndarray
-    feedforward: np.ndarray  # (stages, u)
+    dynamics: np.ndarray  # (stages, 1 + z, v)
+    hessian: np.ndarray  # (stages + 1, v, v), with the gradient as column 0
+    room: np.ndarray  # (stages, 2, u): the lowest and the highest step of the input
     step: np.ndarray  # (stages + 1, v)
-    scratch: np.ndarray  # (2 v + 3, v + 1)
+    scratch: np.ndarray  # (3, v, v)
 
 
 class Inequalities(NamedTuple):
-    """`values + slopes @ step <= excess`, where each unit of excess costs PENALTY."""
+    """`slopes @ step <= excess`, where each unit of excess costs PENALTY. The limits on the inputs come last."""
 
-    values: np.ndarray  # (stages, rows)
-    slopes: np.ndarray  # (stages, rows, v)
-    multipliers: np.ndarray  # (stages, rows)
-    interior: np.ndarray  # (stages, rows, 5): slack, excess, and the changes of both and of the multiplier
+    slopes: np.ndarray  # (stages, rows, v); column 0 belongs to the solver
+    columns: np.ndarray  # (stages, v, rows): the transpose, with the present values as row 0
+    reached: np.ndarray  # (stages, rows): the values after the step
+    interior: np.ndarray  # (7, stages, rows)
 
 
 def allocate(stages: int, states: int, inputs: int, rows: int) -> tuple[Quadratic, Inequalities]:
-    size = states + inputs
-    quadratic = Quadratic(
-        np.zeros((stages, states, size)),
-        np.zeros((stages + 1, size)),
-        np.zeros((stages + 1, size, size)),
-        *np.zeros((3, stages, inputs)),
-        np.zeros((stages + 1, size)),
-        np.zeros((2 * size + 3, size + 1)),
+    size = 1 + states + inputs
+    width, count = padded(size), padded(rows)
+    shapes = (stages, 1 + states, width), (stages + 1, size, width), (stages, 2, inputs), (stages + 1, width)
+    model = Quadratic(*map(np.zeros, shapes), np.zeros((3, size, width)))
+    model.dynamics[:, 0, 0] = model.step[:, 0] = 1
+    limits = Inequalities(
+        *map(np.zeros, [(stages, rows, width), (stages, size, count), (stages, count), (7, stages, count)])
     )
-    shapes = (stages, rows), (stages, rows, size), (stages, rows), (stages, rows, 5)
-    return quadratic, Inequalities(*map(np.zeros, shapes))
+    limits.columns[:, 0] = -1
+    return model, limits
 
 
 @compiled
-def riccati(model: Quadratic, rows: Inequalities, gains: np.ndarray, barrier: float) -> None:
-    """Fills the step and the feedback gains.
+def riccati(model: Quadratic, rows: Inequalities, gains: np.ndarray, barrier: bool) -> None:
+    """Fills the step, and the gains with which each input follows the variables before it.
 
-    With `barrier` zero, inputs keep their limits and `rows` is ignored. Otherwise this is one Newton step of
-    the interior-point method towards that duality gap.
+    With `barrier`, this is one Newton step of the interior-point method. Without, only the inputs keep their limits.
     """
-    dynamics, gradient, hessian, low, high, feedforward, step, work = model
-    values, slopes, multipliers, interior = rows
-    stages, nz, nv = dynamics.shape
-    # Rows of `work`: the stage's matrix, with its gradient as the last column; then the products with the dynamics.
-    for i in range(nz):
-        for j in range(nz):
-            work[i, j] = hessian[stages, i, j]
-        work[i, nv] = gradient[stages, i]
+    dynamics, hessian, room, step, scratch = model
+    slopes, columns, reached, interior = rows
+    stages, m, _ = gains.shape
+    given, size, count = dynamics.shape[1], hessian.shape[1], slopes.shape[1]
+    stage, pulled, chosen = scratch[0], scratch[1], scratch[2]
+    multiply(stage, hessian[stages], stage, None, stage, (1, given), (0, 0))
     for k in range(stages - 1, -1, -1):
-        for i in range(nz):
-            for j in range(nv):
-                total = 0.0
-                for a in range(nz):
-                    total += work[min(i, a), max(i, a)] * dynamics[k, a, j]
-                work[nv + i, j] = total
-            work[nv + i, nv] = work[i, nv]
-        for i in range(nv):
-            for j in range(i, nv + 1):
-                total = hessian[k, i, j] if j < nv else gradient[k, i]
-                for a in range(nz):
-                    total += dynamics[k, a, i] * work[nv + a, j]
-                work[i, j] = total
-        if barrier > 0:
-            for r in range(values.shape[1]):
-                price = multipliers[k, r]
-                below, above = 1 / price, 1 / (PENALTY - price)
-                weight = 1 / (interior[k, r, 0] * below + interior[k, r, 1] * above)
-                force = weight * (values[k, r] + barrier * (below - above))
-                interior[k, r, 2], interior[k, r, 4] = weight, force
-                for i in range(nv):
-                    slope = slopes[k, r, i]
-                    if slope != 0:
-                        for j in range(i, nv):
-                            work[i, j] += weight * slope * slopes[k, r, j]
-                        work[i, nv] += (price + force) * slope
-        _eliminate_inputs(work, low, high, feedforward, gains, k, barrier == 0)
-    for i in range(nz):
-        step[0, i] = 0.0
+        multiply(pulled, None, stage, None, dynamics[k], (1, given), (0, given))
+        multiply(stage, hessian[k], dynamics[k].T, None, pulled, (1, size), (1, given))
+        if barrier:
+            for r in range(count):
+                slopes[k, r, 0] = interior[_FORCE, k, r]
+            multiply(stage, stage, columns[k], interior[_WEIGHT, k], slopes[k], (1, size), (0, count))
+        else:
+            _find_saturated(stage, room[k], given, chosen)
+        for i in range(m - 1, -1, -1):
+            p = given + i
+            if barrier or chosen[1, i]:
+                factor = -1 / max(stage[p, p], 1e-300)
+                for a in range(p):
+                    gains[k, i, a] = factor * stage[p, a]
+                pulled[0, p] = factor
+                multiply(stage, stage, stage, pulled[0], stage, (1, p), (p, p + 1))
+            else:
+                gains[k, i, 0] = chosen[0, i]
+                for a in range(1, p):
+                    gains[k, i, a] = 0.0
+                    stage[a, 0] += stage[a, p] * chosen[0, i]
     for k in range(stages):
-        for i in range(nv - nz):
-            total = feedforward[k, i]
-            for j in range(nz):
-                total += gains[k, i, j] * step[k, j]
-            step[k, nz + i] = total
-        for i in range(nz):
+        for i in range(m):
             total = 0.0
-            for j in range(nv):
-                total += dynamics[k, i, j] * step[k, j]
+            for a in range(given + i):
+                total += gains[k, i, a] * step[k, a]
+            step[k, given + i] = total
+        for i in range(1, given):
+            total = 0.0
+            for a in range(1, size):
+                total += dynamics[k, i, a] * step[k, a]
             step[k + 1, i] = total
+        if count > 2 * m:
+            multiply(reached, None, step, None, columns[k], (k, k + 1), (0, size))
 
 
 @compiled(inline=True)
-def _eliminate_inputs(
-    work: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
-    feedforward: np.ndarray,
-    gains: np.ndarray,
-    k: int,
-    limited: bool,
-) -> None:
-    """Minimises the stage's quadratic (upper triangle of `work`) over the inputs, leaving the cost to go."""
-    _, m, nz = gains.shape
-    nv = nz + m
-    free, pivots = 2 * nv, 2 * nv + 1
+def _find_saturated(stage: np.ndarray, room: np.ndarray, given: int, chosen: np.ndarray) -> None:
+    """Coordinate descent on the inputs. Row 0 of `chosen` gets their steps, and row 1 whether each is free."""
+    m = room.shape[1]
     for i in range(m):
-        feedforward[k, i], work[free, i] = 0.0, 1.0
-    if limited:
-        # Coordinate descent finds which inputs sit at a limit.
-        for _ in range(1 if m == 1 else 12):
-            for i in range(m):
-                slope = work[nz + i, nv]
-                for j in range(m):
-                    slope += work[nz + min(i, j), nz + max(i, j)] * feedforward[k, j]
-                wanted = feedforward[k, i] - slope / work[nz + i, nz + i]
-                feedforward[k, i] = min(max(wanted, low[k, i]), high[k, i])
-                work[free, i] = feedforward[k, i] == wanted
-    for i in range(m - 1, -1, -1):
-        p = nz + i
-        if work[free, i]:
-            work[pivots, i] = inverse = 1 / max(work[p, p], 1e-300)
-            for a in range(p):
-                factor = work[a, p] * inverse
-                for b in range(a, p):
-                    work[a, b] -= factor * work[b, p]
-                work[a, nv] -= factor * work[p, nv]
-        else:
-            for a in range(p):
-                work[a, nv] += work[a, p] * feedforward[k, i]
-    for i in range(m):
-        p = nz + i
-        factor = -work[pivots, i] if work[free, i] else 0.0
-        for a in range(nz):
-            total = work[a, p]
-            for j in range(i):
-                total += work[nz + j, p] * gains[k, j, a]
-            gains[k, i, a] = factor * total
-        if work[free, i]:
-            total = work[p, nv]
-            for j in range(i):
-                total += work[nz + j, p] * feedforward[k, j]
-            feedforward[k, i] = factor * total
+        chosen[0, i] = 0.0
+    for _ in range(1 if m == 1 else 12):
+        for i in range(m):
+            slope = stage[given + i, 0]
+            for j in range(m):
+                slope += stage[given + i, given + j] * chosen[0, j]
+            wanted = chosen[0, i] - slope / stage[given + i, given + i]
+            chosen[0, i] = min(max(wanted, room[0, i]), room[1, i])
+            chosen[1, i] = chosen[0, i] == wanted
 
 
 @compiled
-def interior_point(model: Quadratic, rows: Inequalities, gains: np.ndarray) -> None:
-    """Minimises the model under `rows`. The excess makes every problem feasible."""
-    values, slopes, multipliers, interior = rows
-    step = model.step
-    stages, count, nv = slopes.shape
-    gap = 1e-2
+def interior_point(model: Quadratic, rows: Inequalities, gains: np.ndarray, prices: np.ndarray, warm: bool) -> int:
+    """Minimises the model under `rows`, and leaves the multipliers in `prices`. The excess makes all feasible."""
+    interior, (stages, count) = rows.interior, prices.shape
+    gap = _WARM_GAP if warm else _COLD_GAP
     for k in range(stages):
         for r in range(count):
-            slack = max(-values[k, r], 0.05)
-            multipliers[k, r], interior[k, r, 0], interior[k, r, 1] = gap / slack, slack, gap / PENALTY
+            value = rows.columns[k, 0, r]
+            price = min(prices[k, r], 0.99 * PENALTY) if warm else 0.0
+            price = max(price, gap / max(-value, 0.02 if warm else 0.05))
+            interior[_SLACK, k, r] = max(-value, max(gap / price, 1e-3))
+            interior[_EXCESS, k, r] = gap / (PENALTY - price)
+            prices[k, r] = price
     shrink = 0.2
-    for _ in range(60):
+    for iteration in range(60):
         barrier = max(shrink * gap, _FINAL_GAP)
-        riccati(model, rows, gains, barrier)
-        # Both are the inverse of a step length.
-        primal = dual = 0.995
-        for k in range(stages):
-            for r in range(count):
-                moved = 0.0
-                for j in range(nv):
-                    moved += slopes[k, r, j] * step[k, j]
-                price, slack, excess = multipliers[k, r], interior[k, r, 0], interior[k, r, 1]
-                below, above = 1 / price, 1 / (PENALTY - price)
-                change = interior[k, r, 4] + interior[k, r, 2] * moved
-                interior[k, r, 2] = (barrier - slack * change) * below - slack
-                interior[k, r, 3] = (barrier + excess * change) * above - excess
-                interior[k, r, 4] = change
-                primal = max(primal, max(-interior[k, r, 2] / slack, -interior[k, r, 3] / excess))
-                dual = max(dual, max(-change * below, change * above))
-        primal, dual = 0.995 / primal, 0.995 / dual
-        gap = 0.0
-        for k in range(stages):
-            for r in range(count):
-                interior[k, r, 0] += primal * interior[k, r, 2]
-                interior[k, r, 1] += primal * interior[k, r, 3]
-                multipliers[k, r] += dual * interior[k, r, 4]
-                gap += interior[k, r, 0] * multipliers[k, r] + interior[k, r, 1] * (PENALTY - multipliers[k, r])
-        gap /= 2 * stages * count
-        length = min(primal, dual)
-        if not math.isfinite(gap) or (gap < 10 * _FINAL_GAP and length > 0.9):
-            return
+        _weigh(rows, prices, barrier)
+        riccati(model, rows, gains, True)
+        length, gap = _advance(rows, prices, barrier)
+        if not gap < np.inf or (gap < 10 * _FINAL_GAP and length > 0.9):
+            break
         shrink = min(max((1 - length) ** 2, 0.005), 0.3)
+    return iteration + 1
+
+
+@compiled(fast=True)
+def _weigh(rows: Inequalities, prices: np.ndarray, barrier: float) -> None:
+    """Each row becomes the cost `weight / 2 * (force + slopes @ step)^2`."""
+    interior, columns = rows.interior, rows.columns
+    for k in range(len(prices)):
+        for r in range(prices.shape[1]):
+            price = prices[k, r]
+            below, above = 1 / price, 1 / (PENALTY - price)
+            give = interior[_SLACK, k, r] * below + interior[_EXCESS, k, r] * above
+            interior[_WEIGHT, k, r] = 1 / give
+            interior[_FORCE, k, r] = columns[k, 0, r] + barrier * (below - above) + price * give
+
+
+@compiled(fast=True)
+def _advance(rows: Inequalities, prices: np.ndarray, barrier: float) -> tuple[float, float]:
+    """Moves as far along the Newton step as keeps all positive. Returns that length and the new duality gap."""
+    size = prices.size
+    interior, reached, price = rows.interior.reshape((7, size)), rows.reached.reshape(size), prices.reshape(size)
+    # Both are the inverse of a step length.
+    primal = dual = 0.995
+    for r in range(size):
+        slack, excess = interior[_SLACK, r], interior[_EXCESS, r]
+        below, above = 1 / price[r], 1 / (PENALTY - price[r])
+        change = interior[_WEIGHT, r] * (reached[r] + barrier * (below - above))
+        interior[_SLACK_STEP, r] = tighter = (barrier - slack * change) * below - slack
+        interior[_EXCESS_STEP, r] = less = (barrier + excess * change) * above - excess
+        interior[_PRICE_STEP, r] = change
+        primal = max(primal, max(-tighter / slack, -less / excess))
+        dual = max(dual, max(-change * below, change * above))
+    primal, dual = 0.995 / primal, 0.995 / dual
+    gap = 0.0
+    for r in range(size):
+        interior[_SLACK, r] += primal * interior[_SLACK_STEP, r]
+        interior[_EXCESS, r] += primal * interior[_EXCESS_STEP, r]
+        price[r] += dual * interior[_PRICE_STEP, r]
+        gap += interior[_SLACK, r] * price[r] + interior[_EXCESS, r] * (PENALTY - price[r])
+    return min(primal, dual), gap / (2 * size)

@@ -1,60 +1,50 @@
-"""Turns the estimator's uncertainty into margins on the planner's constraints."""
+"""Turns the estimator's uncertainty into caution in the planner."""
 
 from statistics import NormalDist
 
 import numpy as np
 
+from ...surrogate.symbolic.graph import free_variables
 from ..compiled import entry
 from .estimator import Estimator
-from .kalman import CURRENT, LEVEL
-from .margins import forecast_spreads
-from .planner import MPC
-from .shooting import TOLERANCE, Plan
-
-# Periods by which the reaction to an observation is taken to lag.
-_DELAY = 1
-MODE = 1
+from .margins import Outlook, tighten
+from .plan import Plan, Problem
+from .recovery import find_caution
 
 
-class Margins:
-    def __init__(self, estimator: Estimator, mpc: MPC, risk: float) -> None:
-        self._estimator, self._mpc = estimator, mpc
-        model = estimator.model
-        task, stages = model.task, model.task.spec.lookahead
-        self._deviations = -NormalDist().inv_cdf(risk / task.spec.steps)
-        self._ahead = ahead = estimator.window(stages + 2)
-        ahead.inputs[2:, ahead.held - 2] = task.period
-        self._offsets = task.period * np.maximum(np.arange(stages + 2) - 2, 0)
-        self._spreads = np.zeros((stages, 2, len(task.constraints)))
-        self._fractions = model.times / task.period
-        self._blend = self._deviations * np.stack([1 - self._fractions, self._fractions], axis=1)
-        matrix = np.zeros((1, 1))
-        self._forecast = entry(forecast_spreads, estimator.setup, ahead, matrix, matrix, matrix, 0.0, 0, self._spreads)
+class Guard:
+    """An episode's risk is shared evenly among its steps."""
 
-    def __call__(self, plan: Plan, margins: np.ndarray, first: bool) -> bool:
-        estimator, ahead = self._estimator, self._ahead
-        state, task = estimator.chosen, estimator.model.task
-        n, m = len(task.states), len(task.inputs)
-        points = np.empty((len(ahead.inputs), len(estimator.point)))
-        points[:] = estimator.point
-        points[1:, :n] = plan.points[:, :n]
-        ahead.inputs[1, n : n + m], ahead.inputs[2:, n : n + m] = plan.points[0, -m:], plan.points[:-1, -m:]
-        ahead.inputs[:, ahead.held - 1] = estimator.clock + self._offsets
-        if task.setpoints:
-            ahead.inputs[:, -len(task.setpoints) :] = list(self._mpc.setpoints.values())
-        covariance, level = state.covariances[CURRENT].copy(), state.numbers[CURRENT, LEVEL]
-        self._forecast(estimator.setup, ahead, points, covariance, state.work, level, _DELAY, self._spreads)
-        wanted = (self._blend @ self._spreads).reshape(margins.shape) + 2 * TOLERANCE
-        values = plan.constraints - margins
-        if first:
-            self._ceiling = np.full(margins.shape[1], np.inf)
-            c = len(task.constraints)
-            if MODE:
-                self._ceiling[:-c] = np.maximum(-values[0, :-c], 2 * TOLERANCE)
-        wanted[0] = np.minimum(wanted[0], self._ceiling)
-        matters = np.maximum(values + wanted, plan.constraints)[: _DELAY + 2] > -10 * TOLERANCE
-        changed = (np.abs(wanted - margins) > 0.05 * wanted + TOLERANCE)[: _DELAY + 2]
-        if not (first or (matters & changed).any()):
-            return False
-        margins[:] = wanted
-        return True
+    def __init__(self, estimator: Estimator, problem: Problem, plan: Plan, risk: float) -> None:
+        self._estimator, self._problem = estimator, problem
+        task, stages = estimator.model.task, len(plan.gains)
+        window = estimator.window(stages + 2)
+        window.inputs[2:, window.held - 2] = task.period
+        deviations = -NormalDist().inv_cdf(risk / task.spec.steps)
+        shared = np.zeros((stages, 2, len(task.constraints))), np.zeros(problem.margins.shape[1]), deviations
+        sizes = [len(state.covariances[0]) for state in estimator.filters]
+        self._outlooks = [Outlook(window, np.zeros((stages + 2, d)), np.zeros((d, d)), *shared) for d in sizes]
+        # An input that appears in a constraint can save it at the last moment.
+        self._watched = np.array([set(task.inputs).isdisjoint(free_variables([node])) for node in task.excesses])
+        self._escape = np.zeros((stages, len(task.inputs)))
+        setup, state, outlook = estimator.setup, estimator.chosen, self._outlooks[0]
+        self._tighten = entry(tighten, setup, state, 0, outlook, problem, plan, True)
+        self._find_caution = entry(find_caution, setup, state, outlook, problem, plan, self._watched, self._escape)
+
+    def tighten(self, plan: Plan, first: bool) -> bool:
+        """Fills the margins of the constraints. True if they have changed enough to plan again."""
+        estimator = self._estimator
+        outlook = self._outlooks[not estimator.model_fits]
+        return self._tighten(estimator.setup, estimator.chosen, estimator.row, outlook, self._problem, plan, first)
+
+    def safer_input(self, plan: Plan) -> np.ndarray | None:
+        """A first input that keeps a way out, if that of the plan last given to `tighten` does not."""
+        estimator, escape = self._estimator, self._escape
+        outlook = self._outlooks[not estimator.model_fits]
+        share = self._find_caution(
+            estimator.setup, estimator.chosen, outlook, self._problem, plan, self._watched, escape
+        )
+        if not share:
+            return None
+        planned = plan.points[0, -escape.shape[1] :]
+        return planned + share * (escape[0] - planned)
