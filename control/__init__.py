@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .fitting.prior import load_prior as load_prior
     from .fitting.result import FitResult as FitResult
     from .mpc.agent import Agent as Agent
+    from .mpc.episodes import Episode as Episode
     from .mpc.episodes import run_episodes as run_episodes
     from .mpc.estimator import Estimator as Estimator
     from .mpc.planner import MPC as MPC
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "Agent": "mpc.agent",
+    "Episode": "mpc.episodes",
     "Estimator": "mpc.estimator",
     "FitResult": "fitting.result",
     "MPC": "mpc.planner",

@@ -46,7 +46,10 @@ def check(phi: Surrogate, trajectories: int, seed: int) -> dict[str, Any]:
 
 
 def _gradient_errors(phi: Surrogate, solver: Solver, rows: Rows, spans: np.ndarray) -> dict[str, dict[str, float]]:
-    """Relative, in the Frobenius norm over eight times, with states in spans and arguments in their ranges."""
+    """Relative, in the Frobenius norm over eight times, with states in spans and arguments in their ranges.
+
+    A gradient that all but vanishes counts as a thousandth of the usual size.
+    """
     groups = [group for group in ("x0", "theta", "u") if rows[group].size]
     call = as_call(rows) | {"t": np.linspace(0, phi.stepper.horizon, 9)[1:]}
     ours, exact = (flow.compile().jacobians(**call, wrt=groups) for flow in (phi, solver))
@@ -54,7 +57,7 @@ def _gradient_errors(phi: Surrogate, solver: Solver, rows: Rows, spans: np.ndarr
     for group in groups:
         scale = np.ptp(list(phi.domain.ranges[group].values()), axis=1) / spans[:, None]
         miss, size = (np.square(d * scale).sum(axis=(1, 2, 3)) for d in (ours[group] - exact[group], exact[group]))
-        relative = np.sqrt(miss / np.maximum(size, 1e-300))
+        relative = np.sqrt(miss / np.maximum(size, 1e-6 * size.mean() + 1e-300))
         errors[group] = {"median": float(np.median(relative)), "error": quantile(relative)}
     return errors
 

@@ -33,16 +33,28 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
+def installed_version(package: str) -> str | None:
+    return next((found.version for found in importlib.metadata.distributions(name=package)), None)
+
+
 def prepare_plugins() -> None:
     """Sets what an installed plugin reads when JAX starts its back ends. The user's own values stay."""
     for package, settings in _PLUGIN_ENVIRONMENT.items():
-        if any(importlib.metadata.distributions(name=package)):
+        if installed_version(package):
             for name, value in settings.items():
                 os.environ.setdefault(name, value)
 
 
 def available_devices() -> dict[str, jax.Device]:
     """This process's first device of each kind, the preferred one first."""
+    try:
+        jax.devices()
+    except RuntimeError as error:
+        # A plugin that cannot load takes every back end with it.
+        raise InputError(
+            f"JAX {jax.__version__} cannot start: {shorten(str(error), 200)}. "
+            "Install the JAX that the plugin needs, as the extras metal and mps do, or set JAX_PLATFORMS=cpu."
+        ) from None
     found = {}
     for name, platform in PLATFORMS.items():
         try:
@@ -62,8 +74,6 @@ def training_device(name: str | None = None) -> jax.Device:
     for candidate in candidates:
         if candidate in found:
             return found[candidate]
-    if not found:
-        jax.devices()  # A plugin that cannot load takes every back end with it; JAX's error names it.
     raise InputError(f"No {wanted} device was found; JAX sees {', '.join(found)}. {_REMEDIES[candidates[0]]}")
 
 
@@ -91,13 +101,29 @@ def float64(enabled: bool = True) -> AbstractContextManager[Any]:
 
 
 def disagreement(step: Callable[..., Any], arguments: Sequence[Any], device: jax.Device) -> float:
-    """The largest difference between a step's results on the device and on the CPU, relative to each array's norm."""
-    host_arguments = jax.device_get(tuple(arguments))
-    results = []
+    """The largest difference between a step's results on the device and on the CPU, relative to each array's norm.
+
+    The first argument holds the weights.
+    """
+    host_arguments, results = _generic(*jax.device_get(tuple(arguments))), []
     for place in (cpu(), device):
         with jax.default_device(place):
             results.append(jax.tree.leaves(jax.device_get(step(*jax.device_put(host_arguments, place)))))
     return max(_relative_difference(*pair) for pair in zip(*results, strict=True))
+
+
+def _generic(weights: Any, *others: Any) -> tuple[Any, ...]:
+    """Arguments near these. Zero weights would hide a faulty backward pass, and at an optimum all is rounding."""
+    rng = np.random.default_rng(0)
+
+    def moved(leaf: Any, share: float) -> Any:
+        leaf = np.asarray(leaf)
+        if leaf.dtype.kind != "f":
+            return leaf
+        noise = rng.uniform(0.5, 1.5, leaf.shape)
+        return np.asarray(leaf * (1 + share * (noise - 1)) if leaf.any() else 0.01 * noise, leaf.dtype)
+
+    return jax.tree.map(lambda leaf: moved(leaf, 0.3), weights), *jax.tree.map(lambda leaf: moved(leaf, 0), others)
 
 
 def _relative_difference(expected: Any, got: Any) -> float:
@@ -110,7 +136,7 @@ def _relative_difference(expected: Any, got: Any) -> float:
 
 def require_agreement(step: Callable[..., Any], arguments: Sequence[Any], device: jax.Device) -> None:
     """Raises `TrainingError` unless `step(*arguments)` gives on the device what it gives on the CPU."""
-    if device.platform == "cpu":
+    if device == cpu():
         return
     remedy = "Train with --device cpu, or update the plugin."
     try:

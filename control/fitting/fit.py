@@ -155,6 +155,7 @@ def _results(
             **vars(estimate),
             initial_state=dict(zip(problem.system.states, initial[row], strict=True)),
             t0=float(records.clock[records.offsets[group]]),
+            duration=float(records.clock[records.offsets[group + 1] - 1] - records.clock[records.offsets[group]]),
             noise=problem.noise.name,
             search={"finish_moved": moved[row]},
             source=Source(problem, group, solution.values[row]),

@@ -17,37 +17,57 @@ from .problem import Problem, Stage
 from .row import with_ramps
 
 SURROGATE_TOL = 1e-3
-_ROUGH_RTOL, _ROUGH_STEPS = 1e-4, 150
-_EXACT_RTOL, _EXACT_STEPS = 1e-8, 20_000
+# For a rough and for an exact solver: the tolerance, and the most explicit and implicit steps between two rows.
+_SOLVERS = {False: (1e-4, 150, 600), True: (1e-8, 3_000, 50_000)}
 _PILOT_STARTS, _PILOT_GROUPS = 32, 8
 # The horizon, in time constants of the fastest mode, and how many more rows its shortness may cost.
 _TIME_CONSTANTS, _MOST_REFINEMENT = 8, 8
+# A surrogate's steps suit the hardest corner of the ranges, and so may cost far more than adaptive ones.
+_MOST_SLOWDOWN = 4
 _KEPT_DOMAINS = 16
 
 
 @functools.lru_cache(maxsize=32)
-def _solver(system: System, ramped: bool, stiff: bool, exact: bool) -> Stage:
-    rtol, steps = (_EXACT_RTOL, _EXACT_STEPS) if exact else (_ROUGH_RTOL, _ROUGH_STEPS)
-    return Stage(Solver(with_ramps(system) if ramped else system, rtol=rtol, stiff=stiff, max_steps=steps))
+def _solver(system: System, ramped: bool, span: float | None, stiff: bool, exact: bool) -> Stage:
+    """A solver limits its steps to a share of the horizon, so as not to skip a pulse in the forcing."""
+    system = (with_ramps(system) if ramped else system).replace(horizon=span and span / (16 if exact else 4))
+    return Stage(Solver(system, rtol=_SOLVERS[exact][0], stiff=stiff, max_steps=_SOLVERS[exact][1 + stiff]))
 
 
 def on_solvers(problem: Problem) -> tuple[Problem, Problem]:
     """The problem on rough solvers and on exact ones. Pilot runs show its stiffness, scales and signs."""
-    solver = functools.partial(_solver, problem.system, problem.records.linear)
+    records = problem.records
+    span = np.add.reduceat(records.duration, records.offsets[:-1]).max()
+    span = 2.0 ** np.floor(np.log2(span)) if span and problem.system.uses_time else None
+    solver = functools.partial(_solver, problem.system, records.linear, span)
+
+    def stages(exact: bool, methods: tuple[bool, ...]) -> list[Stage]:
+        return [solver(stiff, exact) for stiff in methods]
+
+    methods: tuple[bool, ...] = False, True
+    rough = replace(problem, stages=stages(False, methods), runs={})
+    lost, work = _try_pilots(rough)
+    if rough.runs.get(rough.stages[1], 0) > _PILOT_STARTS / 4:
+        implicit = replace(problem, stages=stages(False, (True,)))
+        if _try_pilots(implicit) < (lost, work):
+            rough, methods = implicit, (True,)
+    if lost > 1 and _try_pilots(replace(problem, stages=[*rough.stages, *stages(True, methods)]))[0] < lost - 1:
+        rough = replace(rough, stages=[*rough.stages, *stages(True, methods)])
+
     values, groups = _pilots(problem)
-    states = replace(problem, stages=[solver(False, False)]).trace(values, groups).states
-    lengths = np.diff(problem.records.offsets)[groups]
-    methods = [False, True]
-    if (lost := np.isnan(states[np.cumsum(lengths) - 1]).any(axis=1).mean()) > 0.25:
-        implicit = replace(problem, stages=[solver(True, False)]).trace(values, groups).states
-        if np.isnan(implicit[np.cumsum(lengths) - 1]).any(axis=1).mean() < lost - 0.2:
-            states, methods = implicit, [True]
+    states, lengths = rough.trace(values, groups).states, np.diff(records.offsets)[groups]
     states = np.where(np.isfinite(states), states, 0)
     scales = np.median(np.maximum.reduceat(np.abs(states), np.cumsum(lengths) - lengths), axis=0)
     positive = (states >= -1e-3 * scales).all(axis=0)
-    problem = replace(problem, scales=np.where(scales > 0, scales, 1), positive=positive, runs={})
-    rough, exact = (replace(problem, stages=[solver(stiff, kind) for stiff in methods]) for kind in (False, True))
-    return rough, exact
+    rough = replace(rough, scales=np.where(scales > 0, scales, 1), positive=positive, runs={})
+    return rough, replace(rough, stages=stages(True, methods), runs={})
+
+
+def _try_pilots(problem: Problem, gain: float = 0.0) -> tuple[int, float]:
+    """How many pilot runs fail, and the operations that they all take."""
+    problem = problem.metered()
+    cost = problem.measure(*_pilots(problem), gain)[0]
+    return int((~np.isfinite(cost)).sum()), float(problem.work.sum())
 
 
 def _pilots(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
@@ -64,7 +84,10 @@ def on_surrogate(rough: Problem, given: FlowMap | None, progress: bool) -> Probl
     horizon = stage.flow.domain.ranges["t"]["t"][1]
     if rough.records.pieces(horizon).sum() > max(_MOST_REFINEMENT * len(rough.records.clock), 10_000):
         raise TrainingError("The surrogate's horizon is far shorter than the time between measurements.")
-    return replace(rough, records=rough.records.refined(horizon), stages=[stage, *rough.stages])
+    quick = replace(rough, records=rough.records.refined(horizon), stages=[stage, *rough.stages])
+    if given is None and _try_pilots(quick, 1.0)[1] > _MOST_SLOWDOWN * _try_pilots(rough, 1.0)[1]:
+        raise TrainingError("A surrogate for these ranges is several times slower.")
+    return replace(quick, runs={})
 
 
 def _derived_system(rough: Problem) -> System:

@@ -13,6 +13,9 @@ from .unknowns import Unknowns
 NormalEquations = tuple[np.ndarray, np.ndarray, np.ndarray]
 Evaluate = Callable[[np.ndarray, np.ndarray], NormalEquations]
 
+# In a race, a start is trusted to gain this many times what its next step promises.
+_HOPE = 2
+
 
 def normal_equations(residuals: np.ndarray, jacobian: np.ndarray) -> NormalEquations:
     """`r'r`, `J'r` and `J'J`, from residuals `(B, N)` and their Jacobian `(B, N, q)`."""
@@ -53,12 +56,14 @@ def minimize(
     held: np.ndarray | bool = False,
     shared: np.ndarray | None = None,
     blocks: int = 1,
+    race: np.ndarray | None = None,
 ) -> Solution:
     """Descends from each row of `starts` until a step promises less than `tolerance` times the cost.
 
     `evaluate(values, rows)` gives the normal equations at `values`, which stand for those `rows` of `starts`;
     a cost that is not finite marks a point to avoid. Entries marked in `held` stay as they start. With `blocks`,
     that many consecutive rows are one problem: their costs add, and they agree in the columns marked `shared`.
+    Starts with the same number in `race` compete, and one that falls far behind is given up.
     """
     size = len(unknowns.names)
     shape = (len(starts) // blocks, blocks, size)
@@ -80,7 +85,7 @@ def minimize(
         dampings, growth = np.full(len(unit), damping), np.full(len(unit), 2.0)
         converged = np.zeros(len(unit), bool)
         live = np.flatnonzero(np.isfinite(cost.sum(axis=1)))
-        for _ in range(iterations):
+        for iteration in range(iterations):
             if not len(live):
                 break
             here, slope, bend, total = unit[live], gradient[live], curvature[live], cost[live].sum(axis=1)
@@ -90,6 +95,10 @@ def minimize(
             small = np.abs(promise) <= tolerance * total * np.where(growth[live] > 2, 1, 1e-3 / (1e-3 + dampings[live]))
             done = small | (np.abs(step).max(axis=(1, 2)) < 1e-15) | (dampings[live] > 1e12)
             converged[live[done]] = True
+            if race is not None and iteration >= 2:
+                leader = np.full(race.max() + 1, np.inf)
+                np.minimum.at(leader, race, cost[:, 0])
+                done |= total - _HOPE * promise > 2 * leader[race[live]]
             live, trial, promise, total = live[~done], np.clip(here + step, 0, 1)[~done], promise[~done], total[~done]
             if not len(live):
                 break

@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...surrogate.devices import on_cpu
+from ...surrogate.devices import float64, on_cpu
 from ...surrogate.errors import InputError
 from .least_squares import Solution
+from .minima import Minima
 from .problem import Problem
-from .search import Minima
 
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
     import jaxopt
@@ -36,7 +36,7 @@ def refined(problem: Problem, minima: Minima, objective: Objective) -> Minima:
 
     slopes = jax.jit(jax.value_and_grad(total, argnums=(0, 1)))
     solution = minima.solution.take(np.arange(len(minima.groups)))
-    with jax.enable_x64(True) if hasattr(jax, "enable_x64") else jax.experimental.enable_x64():
+    with float64():
         for row, group in enumerate(minima.groups):
             solution.put([row], _descend(problem, group, solution.take(row), slopes))
     return Minima(solution, minima.groups, minima.hits)

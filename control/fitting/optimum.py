@@ -14,11 +14,10 @@ from ...surrogate.processes import across_processes
 from ...surrogate.solver import Solver
 from .flows import on_solvers, on_surrogate
 from .least_squares import Solution, minimize
+from .minima import Minima
 from .pooling import pooled
 from .problem import Problem
-from .search import Minima, search
-
-_FEW_GROUPS = 16
+from .search import search
 
 
 @dataclass
@@ -54,11 +53,10 @@ def find_optimum(
             quick = on_surrogate(rough, given, progress)
         except TrainingError as error:
             notes.append(f"The search ran on Solver. {error}")
-    alone = len(problem.records) <= _FEW_GROUPS
 
     def compute(rows: range) -> list[dict[str, Any]]:
         groups = np.array(rows)
-        minima = search(quick, exact, groups, starts, seed, alone)
+        minima = search(quick, exact, groups, starts, seed)
         doubtful = np.setdiff1d(groups, minima.groups)
         if quick is not rough:
             # A surrogate that misjudges the optimum may also have hidden a better one.
@@ -68,9 +66,9 @@ def find_optimum(
                 doubtful, best.groups[~(np.abs(guess.cost - best.solution.cost) <= 0.1 * best.solution.cost)]
             )
             if len(doubtful):
-                minima = minima.joined(search(rough, exact, doubtful, starts, seed, alone))
+                minima = minima.joined(search(rough, exact, doubtful, starts, seed))
         if len(lost := np.setdiff1d(groups, minima.groups)):
-            minima = minima.joined(search(exact, exact, lost, starts or 8, seed, alone))
+            minima = minima.joined(search(exact, exact, lost, starts or 8, seed))
         repeated = len(doubtful) * (quick is not rough)
         return [vars(minima.solution) | {"groups": minima.groups, "hits": minima.hits, "repeated": [repeated]}]
 

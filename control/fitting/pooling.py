@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from .least_squares import Solution, minimize
+from .minima import Minima
 from .problem import Problem
-from .search import Minima, gains, search
+from .search import gains, search
 from .unknowns import Unknowns
 
 _CANDIDATES, _ROUNDS = 8, 3
@@ -34,7 +35,7 @@ def pooled(rough: Problem, exact: Problem, separate: Minima, shared: np.ndarray,
 
     starts = np.where(shared, candidates[:, None], own).reshape(-1, len(shared))
     led = starts
-    for gain in gains(rough, groups)[:-1]:
+    for gain in gains(rough)[:-1]:
         led = np.vstack([end.values for end in descend(rough, led, gain, 1e-4)] or [led])
     ends = descend(rough, np.vstack([led, starts]), tolerance=1e-5)
     ends = descend(exact, np.vstack([end.values for end in ends[:3]] or [starts]))
@@ -43,7 +44,7 @@ def pooled(rough: Problem, exact: Problem, separate: Minima, shared: np.ndarray,
         held = Unknowns(
             unknowns.names, *(np.where(shared, best.values[0], edge) for edge in (unknowns.low, unknowns.high))
         )
-        again = search(replace(rough, unknowns=held), replace(exact, unknowns=held), groups, None, seed, False).best()
+        again = search(replace(rough, unknowns=held), replace(exact, unknowns=held), groups, None, seed).best()
         rows = np.searchsorted(groups, again.groups)
         better = again.solution.cost < best.cost[rows] * (1 - 1e-4)
         if not better.any():

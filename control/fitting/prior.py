@@ -16,10 +16,14 @@ MAX_FILE_BYTES = 200 * 2**20
 
 @dataclass(frozen=True)
 class Prior:
-    """`values` holds every parameter, and each starting value under a name like `hare(0)`."""
+    """`values` holds every parameter, and each starting value under a name like `hare(0)`.
+
+    `duration` is the time from `t0` to the last row of the data.
+    """
 
     values: dict[str, float]
     t0: float
+    duration: float
     _covariance: dict[str, dict[str, float]]
 
     def covariance(self, names: Sequence[str]) -> np.ndarray:
@@ -55,7 +59,7 @@ def load_prior(source: Any, group: str | None = None) -> Prior:
             a: {b: np.nan if value is None else float(value) for b, value in row.items()}
             for a, row in report["covariance"].items()
         }
-        return Prior(values, float(report.get("t0", 0.0)), covariance)
+        return Prior(values, float(report.get("t0", 0.0)), float(report.get("duration", 0.0)), covariance)
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError):

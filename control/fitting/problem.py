@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,8 @@ from .row import row_kernel
 from .unknowns import Unknowns
 
 MAX_UNKNOWNS = 200
+
+Gain = float | np.ndarray
 
 
 def declared_unknowns(system: System, fixed: Mapping[str, float]) -> Unknowns:
@@ -58,13 +60,13 @@ class Trace(NamedTuple):
 
 @dataclass(eq=False)
 class Stage:
-    """A flow map with its kernels, compiled when first needed. One lane is quickest for a lone trajectory."""
+    """A flow map with its kernels, compiled when first needed."""
 
     flow: FlowMap
     kernels: dict[tuple[object, ...], Kernel] = field(default_factory=dict)
 
-    def kernel(self, problem: Problem, lanes: int | None) -> Kernel:
-        key = problem.system, problem.outputs, problem.noise, lanes
+    def kernel(self, problem: Problem) -> Kernel:
+        key = problem.system, problem.outputs, problem.noise
         if key not in self.kernels:
             self.kernels[key] = row_kernel(self.flow, *key)
         return self.kernels[key]
@@ -74,7 +76,8 @@ class Stage:
 class Problem:
     """A trajectory that one of `stages` cannot follow, or that leaves its domain, goes on to the next.
 
-    `scales` and `positive` steer the pull towards the data. `runs` counts the trajectories given to each stage.
+    `scales` and `positive` steer the pull towards the data. `runs` counts the trajectories given to each stage,
+    and `work`, once `metered`, the operations spent on each group.
     """
 
     system: System
@@ -86,22 +89,32 @@ class Problem:
     scales: np.ndarray | float = 1.0
     positive: np.ndarray | bool = False
     runs: dict[Stage, int] = field(default_factory=dict)
+    work: np.ndarray = field(default_factory=lambda: np.empty(0))
 
-    def evaluator(self, groups: np.ndarray, gain: float = 0.0) -> Evaluate:
+    def evaluator(self, groups: np.ndarray, gain: Gain = 0.0, released: float = 0.0) -> Evaluate:
         """For `minimize`, with start i belonging to `groups[i]`."""
-        return lambda values, rows: self.measure(values, groups[rows], gain)
+        gains = np.full(len(groups), gain)
+        return lambda values, rows: self.measure(values, groups[rows], gains[rows], released)
 
-    def measure(self, values: np.ndarray, groups: np.ndarray, gain: float = 0.0) -> NormalEquations:
-        """At each measurement the state moves `gain` of the way to it: 1 restarts from the data, 0 never does."""
+    def measure(
+        self, values: np.ndarray, groups: np.ndarray, gain: Gain = 0.0, released: float = 0.0
+    ) -> NormalEquations:
+        """At each measurement the state moves `gain` of the way to it: 1 restarts from the data, 0 never does.
+
+        The share `released` of each record, from its beginning, is not pulled.
+        """
         q = values.shape[1]
-        sums = self._shoot(values, groups, gain, np.empty((0, 0)))
-        return sums[:, 0], sums[:, 1 : 1 + q], sums[:, 1 + q :].reshape(-1, q, q)
+        sums = self._shoot(values, groups, gain, released, np.empty((0, 0)))
+        return sums[:, 0], sums[:, 1 : 1 + q], sums[:, 1 + q : -1].reshape(-1, q, q)
+
+    def metered(self) -> Problem:
+        return replace(self, work=np.zeros(len(self.records)))
 
     def trace(self, values: np.ndarray, groups: np.ndarray, gain: float = 0.0) -> Trace:
         """Along `records.rows(groups)`. An output is 0 where it is not measured."""
         m, q = len(self.outputs), values.shape[1]
         trace = np.empty((np.diff(self.records.offsets)[groups].sum(), m * (1 + q) + len(self.system.states)))
-        self._shoot(values, groups, gain, trace)
+        self._shoot(values, groups, gain, 0, trace)
         outputs = trace[:, : m * (1 + q)].reshape(-1, m, 1 + q)
         return Trace(outputs[..., 0], outputs[..., 1:], trace[:, m * (1 + q) :])
 
@@ -117,18 +130,22 @@ class Problem:
         count = len(self.system.states)
         return np.concatenate([np.broadcast_to(self.scales, count), np.broadcast_to(self.positive, count)])
 
-    def _shoot(self, values: np.ndarray, groups: np.ndarray, gain: float, trace: np.ndarray) -> np.ndarray:
+    def _shoot(
+        self, values: np.ndarray, groups: np.ndarray, gain: Gain, released: float, trace: np.ndarray
+    ) -> np.ndarray:
         values, offsets, q = np.ascontiguousarray(values), self.records.offsets, values.shape[1]
         lengths = offsets[groups + 1] - offsets[groups]
-        spans = np.column_stack([offsets[groups], offsets[groups + 1], np.cumsum(lengths) - lengths])
-        initial, pull = self.initial(values, groups), np.append(gain, self._pull)
+        places = offsets[groups], offsets[groups + 1], np.cumsum(lengths) - lengths, (released * lengths).astype(int)
+        spans, gains, initial = np.column_stack(places), np.full(len(groups), gain, float), self.initial(values, groups)
         sizes = len(self.system.parameters), len(self.outputs)
 
         def run(stage: Stage, chosen: slice | np.ndarray) -> np.ndarray:
             part = values[chosen]
-            sums = np.empty((len(part), 1 + q + q * q))
-            kernel = stage.kernel(self, None)
-            shoot(kernel.address, self.records.packed, spans[chosen], pull, part, initial[chosen], sizes, sums, trace)
+            sums = np.empty((len(part), 2 + q + q * q))
+            course = self.records.packed, spans[chosen], gains[chosen], self._pull
+            shoot(stage.kernel(self).address, *course, part, initial[chosen], sizes, sums, trace)
+            if len(self.work):
+                np.add.at(self.work, groups[chosen], sums[:, -1])
             self.runs[stage] = self.runs.get(stage, 0) + len(part)
             return sums
 

@@ -13,6 +13,7 @@ def shoot(
     kernel: int,
     rows: np.ndarray,
     spans: np.ndarray,
+    gains: np.ndarray,
     pull: np.ndarray,
     values: np.ndarray,
     initial: np.ndarray,
@@ -22,14 +23,15 @@ def shoot(
 ) -> None:
     """Trajectory `b` has the unknowns `values[b]`, parameters first, and reads `rows[spans[b, 0]:spans[b, 1]]`.
 
-    `initial[b, i]` is state i and then its derivatives. `sums[b]` receives the cost, the gradient and the
-    curvature. Unless `trace` is empty, it receives from its row `spans[b, 2]` on the outputs with their
-    derivatives, and then the states. Trajectories run in blocks, on the last axis, so that loops vectorise.
+    It is pulled towards the data by `gains[b]`, once it is past its first `spans[b, 3]` rows.
+    `initial[b, i]` is state i and then its derivatives. `sums[b]` receives the cost, the gradient, the curvature
+    and the operations spent. Unless `trace` is empty, it receives from its row `spans[b, 2]` on the outputs with
+    their derivatives, and then the states. Trajectories run in blocks, on the last axis, so that loops vectorise.
     """
     (total, q), n, (p, m) = values.shape, initial.shape[1], sizes
-    x, theta, row = np.zeros((n, BLOCK)), np.zeros((p, BLOCK)), np.zeros((rows.shape[1], BLOCK))
-    following, terms = np.zeros((n + m, BLOCK)), np.zeros((1 + 2 * m, BLOCK))
-    jacobian, summed = np.zeros(((n + m) * (n + p), BLOCK)), np.zeros((1 + q + q * q, BLOCK))
+    x, theta, row = np.zeros((n, BLOCK)), np.zeros((p, BLOCK)), np.zeros((rows.shape[1] + 1, BLOCK))
+    following, terms = np.zeros((n + m, BLOCK)), np.zeros((2 + 2 * m, BLOCK))
+    jacobian, summed = np.zeros(((n + m) * (n + p), BLOCK)), np.zeros((2 + q + q * q, BLOCK))
     before, after = np.zeros(((n + m) * q, BLOCK)), np.zeros(((n + m) * q, BLOCK))
     operands = (x.T, theta.T, row.T, pull, following.T, terms.T, jacobian.T)
     for first in range(0, total, BLOCK):
@@ -51,8 +53,9 @@ def shoot(
                 # A row of zeros takes no time and measures nothing.
                 running = at < spans[first + b, 1] and (len(trace) > 0 or summed[0, b] < np.inf)
                 alive |= running
-                for j in range(len(row)):
+                for j in range(len(row) - 1):
                     row[j, b] = rows[at, j] if running else 0
+                row[-1, b] = gains[first + b] if k >= spans[first + b, 3] else 0
             if not alive:
                 break
             call_kernel(kernel, lanes, operands)
@@ -65,6 +68,7 @@ def shoot(
                             after[i * q + j, b] += jacobian[i * (n + p) + s, b] * before[s * q + j, b]
             for b in range(lanes):
                 summed[0, b] += terms[0, b]
+                summed[-1, b] += terms[-1, b]
             for i in range(m):
                 slopes = (n + i) * q
                 for j in range(q):
@@ -89,6 +93,7 @@ def shoot(
                     x[i, b] = following[i, b]
             before, after = after, before
         for b in range(lanes):
+            sums[first + b, -1] = summed[-1, b]
             for j in range(1 + q):
                 sums[first + b, j] = summed[j, b]
             for j in range(q):

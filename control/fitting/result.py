@@ -27,12 +27,13 @@ class Source(NamedTuple):
 class FitResult(Estimate):
     """With groups, `groups` holds a result for each, `sse` their total, and `estimates` what they share.
 
-    `t0` is the clock at the start, and with dates `start_date` is the day from which it counts.
+    The data last for `duration` from the clock `t0`. With dates, `start_date` is the day from which that counts.
     `search` says what the search ran on, and how many standard errors the true equations then moved it.
     """
 
     initial_state: dict[str, float] = field(default_factory=dict)
     t0: float = 0.0
+    duration: float = 0.0
     start_date: str | None = None
     noise: str = "additive"
     objective: float | None = None

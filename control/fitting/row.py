@@ -10,6 +10,7 @@ from ...surrogate.native.kernel import Kernel
 from ...surrogate.scope import CLOCK
 from ...surrogate.symbolic.calculus import jacobian
 from ...surrogate.symbolic.graph import (
+    ZERO,
     Node,
     absolute,
     apply,
@@ -47,7 +48,7 @@ def with_ramps(system: System) -> System:
     )
 
 
-def row_kernel(flow: FlowMap, system: System, outputs: Sequence[str], noise: Noise, lanes: int | None) -> Kernel:
+def row_kernel(flow: FlowMap, system: System, outputs: Sequence[str], noise: Noise) -> Kernel:
     """`flow` is that of `system`, or of `with_ramps(system)`. `recursion.shoot` reads and writes these groups."""
     n, m, k = len(system.states), len(outputs), len(system.inputs)
     x, theta = variables("at", n), system.p[: len(system.parameters)]
@@ -86,13 +87,14 @@ def row_kernel(flow: FlowMap, system: System, outputs: Sequence[str], noise: Noi
     ]
     costs, pulls, bends = zip(*terms, strict=True)
     inside = if_less(0, duration, flow.domain.indicator(arguments), 1)
+    passes = variable("@passes") if program.carry else ZERO
     program = replace(
         program,
         inputs={
             "x": x,
             "theta": theta,
-            "row": [clock, duration, *levels, *slopes, *measured, *weights],
-            "pull": [gain, *scales, *positive],
+            "row": [clock, duration, *levels, *slopes, *measured, *weights, gain],
+            "pull": [*scales, *positive],
         },
         outputs={
             "next": [
@@ -101,12 +103,21 @@ def row_kernel(flow: FlowMap, system: System, outputs: Sequence[str], noise: Noi
             ],
             "terms": [if_less(0, inside, dot([1] * m, costs), float("nan")), *pulls, *bends],
         },
-        start=start,
-        update=update,
+        carry=[*program.carry, passes] if program.carry else [],
+        start=[*start, ZERO] if program.carry else [],
+        update=[*update, passes + 1] if program.carry else [],
         again=again,
         resumable=False,
     )
-    return Kernel(program.with_jacobians("next", {"jacobian": [*x, *theta]}), lanes=lanes)
+    program = program.with_jacobians("next", {"jacobian": [*x, *theta]})
+    once = _operations(program.outputs["jacobian"]) + 4 * (n + m) * (n + len(theta)) ** 2
+    work = if_less(0, duration, passes * _operations(program.update) + once, 0)
+    return Kernel(replace(program, outputs={**program.outputs, "terms": [*program.outputs["terms"], work]}))
+
+
+def _operations(nodes: Sequence[Node]) -> int:
+    """A measure of time that is the same on every run, so that a budget in it keeps the fit reproducible."""
+    return sum(1 if node.op in ("add", "sub", "mul", "neg", "less") else 10 for node in ordered(nodes) if node.args)
 
 
 def _pulled(

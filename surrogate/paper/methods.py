@@ -19,68 +19,70 @@ from .scheme import TAYLOR_METHODS, PaperNetwork, PaperScheme
 
 UNITS = 64
 ITERATIONS = 8_000
+BATCH = 128
 _POINTS = 16_384
-_BATCH = 128
 _PILOTS = 1_000
 # A norm has a kink at 0; below this share of a state's span it is rounded off.
 _ROUNDED_BELOW = 1e-3
+# Unless the start outweighs all derivatives, a PINN settles on an equilibrium, where these have no residual.
+_START_WEIGHT, _ORDER_WEIGHT = 3.0, 0.1
+
+
+class Problem:
+    """One method on one system, for the trainer: a `residual`, the first `weights` and the `samples`."""
+
+    def __init__(self, system: System, domain: Domain, method: str, order: int, rng: np.random.Generator) -> None:
+        self.method, self.order, self.taylor = method, order, method in TAYLOR_METHODS
+        self.horizon, n = domain.ranges["t"]["t"][1], len(system.states)
+        low, high = _reach(system, domain, rng)
+        self.span = spans_of(np.array([[low, high]]))
+        self.losses = Losses(system, self.horizon, order, *_widened(low, high))
+
+        x, p = (values.T for values in variables_of(draw(domain, _POINTS, rng)))
+        # Early errors are passed on to all later times, so early times are drawn more often.
+        points = self.losses.points(x, p, rng.random(_POINTS) ** 2)
+        if not (np.abs(points.terms) < 1e30).all():
+            raise TrainingError(f"Derivatives up to order {order + 1} overflow; lower the order, or narrow the ranges.")
+
+        # The network works on numbers near 1. These maps are folded into its weights afterwards.
+        inputs = np.hstack([x, p])
+        self.centre, self.width = inputs.mean(axis=0), np.where(np.ptp(inputs, axis=0) > 0, inputs.std(axis=0), np.inf)
+        remainder = np.maximum(np.abs(points.terms[:, -1, :n]).mean(axis=0), 1e-3 * self.span)
+        self.shift, self.gain = (np.zeros(n), remainder) if self.taylor else ((low + high) / 2, self.span / 2)
+        self.samples = (inputs - self.centre) / self.width, points
+        self.weights = _first_weights(rng, inputs.shape[1], n, n if self.taylor else 1)
+
+    def residual(self, weights: Weights, sample: tuple[Array, Point]) -> Array:
+        features, point = sample
+        weights = self._in_units(weights)
+        sums = timeless_sums(weights, features)
+        parts = self.losses.of(self.method)(lambda s, order: network_series(weights, sums, s, order, jnp.tanh), point)
+        if not self.taylor:
+            parts = [parts[0] * _START_WEIGHT, *(part * _ORDER_WEIGHT**k for k, part in enumerate(parts[1:]))]
+        return jnp.concatenate([_norm_as_square(part / self.span.astype(part.dtype)) for part in parts])
+
+    def scheme(self, trained: Weights) -> PaperScheme:
+        weights = self._in_units(Weights(*(array.astype(float) for array in trained)))
+        weights = weights._replace(inputs=weights.inputs / self.width[:, None, None])
+        weights = weights._replace(bias=timeless_sums(weights, -self.centre))
+        network = PaperNetwork(**{name: array.tolist() for name, array in weights._asdict().items()})
+        fields = {"method": self.method, "order": self.order, "step": self.horizon, "network": network}
+        return PaperScheme.model_validate(fields)
+
+    def _in_units(self, weights: Weights) -> Weights:
+        gain, shift = self.gain.astype(weights.output.dtype), self.shift.astype(weights.output.dtype)
+        return weights._replace(output=weights.output * gain[:, None], offset=weights.offset * gain + shift)
 
 
 def train_scheme(
-    system: System,
-    domain: Domain,
-    method: str,
-    *,
-    order: int = 3,
-    seed: int,
-    device: jax.Device,
-    progress: bool,
-    iterations: int | None = None,
+    system: System, domain: Domain, method: str, *, order: int, seed: int, device: jax.Device, progress: bool
 ) -> PaperScheme:
     """Over the domain's whole horizon. It promises no accuracy: the caller measures it."""
-    rng = np.random.default_rng(seed)
-    horizon, n = domain.ranges["t"]["t"][1], len(system.states)
-    low, high = _reach(system, domain, rng)
-    span = spans_of(np.array([[low, high]]))
-    losses = Losses(system, horizon, order, *_widened(low, high))
-
-    x, p = (values.T for values in variables_of(draw(domain, _POINTS, rng)))
-    # Early errors are passed on to all later times, so early times are drawn more often.
-    points = losses.points(x, p, rng.random(_POINTS) ** 2)
-    if not (np.abs(points.terms) < 1e30).all():
-        raise TrainingError(f"The derivatives up to order {order + 1} overflow; lower the order, or narrow the ranges.")
-
-    # The network works on numbers near 1. These maps are folded into its weights afterwards.
-    inputs = np.hstack([x, p])
-    centre, width = inputs.mean(axis=0), np.where(np.ptp(inputs, axis=0) > 0, inputs.std(axis=0), np.inf)
-    taylor = method in TAYLOR_METHODS
-    shift = np.zeros(n) if taylor else (low + high) / 2
-    gain = np.maximum(np.abs(points.terms[:, -1, :n]).mean(axis=0), 1e-3 * span) if taylor else span / 2
-
-    def in_units(weights: Weights) -> Weights:
-        factor, term = gain.astype(weights.output.dtype), shift.astype(weights.output.dtype)
-        return weights._replace(output=weights.output * factor[:, None], offset=weights.offset * factor + term)
-
-    def residual(weights: Weights, sample: tuple[Array, Point]) -> Array:
-        features, point = sample
-        weights = in_units(weights)
-        sums = timeless_sums(weights, features)
-        parts = losses.of(method)(lambda s, order: network_series(weights, sums, s, order, jnp.tanh), point)
-        if not taylor:
-            # Unless the start outweighs the rest, the network settles on an equilibrium, which has no residual.
-            parts[0] = parts[0] * 2 * (len(parts) - 1)
-        return jnp.concatenate([_norm_as_square(part / span.astype(part.dtype)) for part in parts])
-
-    first = _first_weights(rng, inputs.shape[1], n, n if taylor else 1)
-    adam = Adam(iterations or ITERATIONS, rate=0.06 if taylor else 0.02, batch=_BATCH, seed=seed)
-    samples = (inputs - centre) / width, points
-    trained, _ = optimise(residual, first, samples, adam, device, method if progress else None)
-
-    weights = in_units(Weights(*(array.astype(float) for array in trained)))
-    weights = weights._replace(inputs=weights.inputs / width[:, None, None])
-    weights = weights._replace(bias=timeless_sums(weights, -centre))
-    network = PaperNetwork(**{name: array.tolist() for name, array in weights._asdict().items()})
-    return PaperScheme.model_validate({"method": method, "order": order, "step": horizon, "network": network})
+    problem = Problem(system, domain, method, order, np.random.default_rng(seed))
+    adam = Adam(ITERATIONS, rate=0.06 if problem.taylor else 0.02, batch=BATCH, seed=seed)
+    label = method if progress else None
+    trained, _ = optimise(problem.residual, problem.weights, problem.samples, adam, device, label)
+    return problem.scheme(trained)
 
 
 def _norm_as_square(part: Array) -> Array:

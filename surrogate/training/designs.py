@@ -80,6 +80,14 @@ class Family:
         scheme = self.scheme(resolution)
         return resolution + round(math.log(scheme.step / (scheme.first_step or scheme.step), scheme.growth))
 
+    def fits(self, resolution: int) -> bool:
+        return self.count(resolution) <= _GRID[-1]
+
+    @cached_property
+    def grid(self) -> list[int]:
+        """The resolutions at which forecasts are worked out."""
+        return [point for point in _GRID if self.fits(point)]
+
     @cached_property
     def loss(self) -> StepLoss:
         return StepLoss(self.pilot.system, self.pattern, self.pilot.exact if self.stiff else None)
@@ -100,18 +108,18 @@ class Family:
         return math.sqrt(np.square(errors).mean() / resolution) * self.count(resolution) / self.pilot.tol + 1e-30
 
     def forecast(self, resolution: int) -> float:
-        above = next(i for i, point in enumerate(_GRID) if point >= resolution or point == _GRID[-1])
-        points = _GRID[above - (_GRID[above] > resolution) : above + 1]
+        above = next(i for i, point in enumerate(self.grid) if point >= resolution or point == self.grid[-1])
+        points = self.grid[above - (self.grid[above] > resolution) : above + 1]
         return math.exp(np.interp(math.log(resolution), np.log(points), np.log([*map(self.forecast_at, points)])))
 
     def resolution_for(self, allowed: float, hint: int, most: float) -> int | None:
         """The least resolution, up to `most`, whose forecast is within `allowed`."""
-        grid = [point for point in _GRID if 1.5 * point >= self.coarsest]
-        if self.coarsest > min(most, _GRID[-1]):
+        grid = [point for point in self.grid if 1.5 * point >= self.coarsest]
+        if not grid or self.coarsest > min(most, grid[-1]):
             return None
         i = min(sum(point < min(hint, most) for point in grid), len(grid) - 1)
         while self.forecast_at(grid[i]) > allowed:
-            if grid[i] >= most or i + 1 == len(grid) or self.count(grid[i + 1]) > _GRID[-1]:
+            if grid[i] >= most or i + 1 == len(grid):
                 return None
             i += 1
         while i and self.forecast_at(grid[i - 1]) <= allowed:

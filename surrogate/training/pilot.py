@@ -26,7 +26,7 @@ _DEMANDS: dict[Style, tuple[float, float]] = {
     "traces": (0.97, 30.0),
 }
 _SCOUTS = 256
-_MAX_VALUES = 2e7
+_MAX_VALUES = 1e7
 # Trajectories that the solver cannot follow are left out up to this share, well within the promise.
 _MAX_LOST = 0.002
 
@@ -65,11 +65,12 @@ class Pilot:
         rates = fastest_rates(system, take(scouts, few), times, states[few])
         self.peak_rate, self.mean_rate = quantile(rates.max(axis=1)), quantile(np.median(rates, axis=1), 0.9)
         spans = spans_of(states)
-        self.rtol = max(min(1e-3 * tol, 1e-6) * (spans / np.abs(states).max(axis=(0, 1)).clip(spans)).min(), 1e-13)
-        self.solver = Solver(system, rtol=self.rtol)
-        count = int(np.clip(min(4 * self.mean_rate * self.horizon, _MAX_VALUES / 4_000 / n), 48, 160))
-        self.times = check_times(self.horizon, 0.05 / (self.peak_rate + 1e-300), count)
-        require_predictable(self.solver, domain, scouts, self.times, spans, tol)
+        offset = (np.abs(states).max(axis=(0, 1)) / spans).clip(1).max()
+        self.solver = Solver(system, rtol=max(min(1e-3 * tol, 1e-6) / offset, 1e-13))
+        self.times = self.check_times(max(min(4 * self.mean_rate * self.horizon, 160), 3 * self._sharpness(scouts)))
+        growth = require_predictable(self.solver, domain, scouts, self.times, spans, tol)
+        # JAX's default type judges the candidates, unless its rounding alone would fail them.
+        self.dtype: type = np.float32 if 30 * 2**-24 * max(offset, growth) < tol else np.float64
         # A root or a kink at 0 makes tiny states far harder than anything that was declared.
         kinds = [style for style in styles(domain) if system.is_smooth or style != "traces"]
         counts = [{"uniform": 4, "traces": 1}.get(style, 2) * SPAN_TRAJECTORIES for style in kinds]
@@ -77,6 +78,18 @@ class Pilot:
         states, whole = solve(self.solver, domain, rows, self.times)
         self.rows, self.states, self.styles = take(rows, whole), states[whole], np.repeat(kinds, counts)[whole]
         self.spans = self._spans()
+
+    def _sharpness(self, rows: Rows) -> float:
+        """The horizon over the time in which a state can cross its span, once the first transient is over."""
+        times = np.linspace(0, self.horizon, 1_000)
+        states = self.solver.compile()(t=times, **as_call(take(rows, slice(64))))
+        states = states[np.isfinite(states).all(axis=(1, 2))]
+        return float((np.abs(np.diff(states[:, 50:], axis=1)) / spans_of(states)).max(initial=0) * len(times))
+
+    def check_times(self, count: float, trajectories: int = 4 * SPAN_TRAJECTORIES) -> np.ndarray:
+        """About `count` times, as far as memory allows."""
+        most = min(_MAX_VALUES / trajectories / len(self.system.states), 2e6 / trajectories)
+        return check_times(self.horizon, 0.05 / (self.peak_rate + 1e-300), int(max(min(count, most), 48)))
 
     def _spans(self) -> np.ndarray:
         """The least of several samples, so that the promise also holds for the spans that a user finds."""
@@ -101,7 +114,7 @@ class Pilot:
 
     def score(self, flow: FlowMap) -> tuple[float, np.ndarray]:
         """The error as a multiple of what is allowed, and the states that gave it."""
-        states = run_once(flow, self.rows, self.times)
+        states = run_once(flow, self.rows, self.times, self.dtype)
         errors = trajectory_errors(states, self.states, self._scales) / self.tol
         demands = [(self.styles == style, *demand) for style, demand in _DEMANDS.items()]
         return max(quantile(errors[rows], share) / limit for rows, share, limit in demands if rows.any()), states

@@ -73,9 +73,13 @@ class Search:
         while not self.best:
             # Keep to one design while it improves, since each trial sharpens its forecast.
             design = self._refined() or self._cheapest(math.inf, aim=0.6 * margin)
-            if design is None or len(self.trials) >= _MAX_FAILURES / margin:
+            if design is not None and len(self.trials) < _MAX_FAILURES / max(margin, 0.3):
+                self._try(design)
+            elif self.trials and self.pilot.dtype is np.float32:
+                # The equations themselves may overflow or cancel in float32.
+                self.pilot.dtype, self.trials, self.families = np.float64, [], families(self.pilot)
+            else:
                 raise self._failure()
-            self._try(design)
         size = len(ordered(self.pilot.system.rates))
         for _ in range(int(np.clip(1_000 / size, 2, 8))):
             if not (design := self._cheapest(0.96 * self.best.cost, aim=1.2 * margin)):
@@ -132,7 +136,7 @@ class Search:
             # A trial that exploded says only that the steps must be shorter.
             wanted = max(wanted, math.sqrt(failed * passed)) if passed < math.inf else 1.6 * failed
         resolution = max(math.ceil(wanted), math.ceil(1.03 * failed), 1)
-        return resolution if resolution < passed and family.count(resolution) < 0.99 * MAX_STEPS else None
+        return resolution if resolution < passed and family.fits(resolution) else None
 
     def _gain(self, family: Family, size: Size) -> float:
         """What the network is expected to add to constant gates, judged by its kin."""

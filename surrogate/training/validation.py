@@ -1,6 +1,5 @@
 """Runs a method, and measures its result on fresh trajectories against diffrax."""
 
-import functools
 from typing import Any
 
 import jax
@@ -62,26 +61,28 @@ def train_and_validate(
             bar.update()
 
         pilot = Pilot(system, domain, tol, piloting)
-        fresh = functools.partial(Validation, pilot.solver, domain, pilot.times, TRAJECTORIES, validating)
+
+        def validation(scheme: Scheme) -> Validation:
+            count = max(1.5 * len(pilot.times), 3 * len(scheme.mesh(pilot.horizon)))
+            return Validation(pilot.solver, domain, pilot.check_times(count, TRAJECTORIES), TRAJECTORIES, validating)
+
         if method != "default":
             from ..paper.methods import train_scheme
 
             scheme = train_scheme(system, domain, method, order=order or 3, seed=seed, device=device, progress=progress)
-            return Surrogate(system, domain, scheme, fresh().report(scheme, pilot.spans, None, seed))
+            return Surrogate(system, domain, scheme, validation(scheme).report(scheme, pilot.spans, None, seed))
         search = Search(pilot, searching, device, tick)
         # The margins of the search make a second round rare.
-        for margin in (1.0, 0.4):
+        for margin in (1.0, 0.4, 0.1):
             scheme = search.run(margin)
-            validation = fresh()
-            report = validation.report(scheme, pilot.spans, tol, seed)
+            fresh = validation(scheme)
+            report = fresh.report(scheme, pilot.spans, tol, seed)
             if report.without_network < report.error:
                 scheme = scheme.without_network()
-                report = validation.report(scheme, pilot.spans, tol, seed)
-            # Where rounding takes only part of tol, the second round leaves room for it.
-            crowded = margin == 1 and tol < report.float32 < report.error + 0.6 * tol
-            if report.error <= tol and not crowded:
+                report = fresh.report(scheme, pilot.spans, tol, seed)
+            if max(report.error, report.float32 if pilot.dtype is np.float32 else 0) <= tol:
                 return Surrogate(system, domain, scheme, report)
     raise TrainingError(
-        f"On fresh trajectories the surrogate reached an error of {report.error:.2g}, not tol = {tol:g}. "
-        "Loosen tol, shorten the horizon or narrow the ranges."
+        f"On fresh trajectories the surrogate reached an error of {report.error:.2g} ({report.float32:.2g} in float32), "
+        f"not tol = {tol:g}. Loosen tol, shorten the horizon or narrow the ranges."
     )

@@ -1,0 +1,89 @@
+"""A system with its test trajectories, on which methods are set to an accuracy and then timed."""
+
+import bisect
+import functools
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from common import seconds
+from flow_methods import times_of
+
+from tmpinn.surrogate import Solver, System, train
+from tmpinn.surrogate.accuracy import quantile, trajectory_errors
+from tmpinn.surrogate.stiffness import is_stiff
+from tmpinn.surrogate.training.sampling import draw
+
+ROWS = 4096
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+
+
+@dataclass
+class Trial:
+    """One method at one setting, ready to be timed. `ns` is for each trajectory."""
+
+    name: str
+    setting: object
+    error: float
+    rows: int
+    calls: list
+    ns: float | None = None
+
+    def measure(self, budget):
+        """Keeps the best time so far."""
+        ns = min(seconds(call, budget) for call in self.calls) / self.rows * 1e9
+        self.ns = min(ns, self.ns or ns)
+
+
+class Case:
+    def __init__(self, model):
+        example = EXAMPLES / f"{model}.toml"
+        self.system = system = System.load(example if example.exists() else model)
+        if system.inputs or system.uses_time or not system.parameters:
+            raise SystemExit(f"{model}: the peers here take parameters, and neither inputs nor t.")
+        self.stiff = is_stiff(system)
+        began = time.perf_counter()
+        self.phi = train(system, 1e-3 if self.stiff else 1e-4, progress=False)
+        self.training_seconds = time.perf_counter() - began
+        self.method = functools.cache(lambda kind, phi=self.phi: kind(phi, self.stiff))
+        self.rows, self.exact, self.matched = map(functools.cache, (self._rows, self._exact, self._matched))
+
+    def _rows(self, count):
+        """Fewer rows are the first of the standard ones."""
+        if count < ROWS:
+            return tuple(array[:count] for array in self.rows(ROWS))
+        rows = draw(self.phi.domain, count, np.random.default_rng(2024))
+        return rows["x0"].astype(np.float32), rows["theta"].astype(np.float32)
+
+    def _exact(self, job):
+        x0, theta = self.rows(ROWS)
+        return Solver(self.system, rtol=1e-10).compile()(x0.astype(float), theta, times_of(self.system, job))
+
+    def error(self, method, setting, job, count):
+        """What 99% of the trajectories stay within, as for `tol`. Derivatives go by their end points."""
+        job, count = "path" if job == "path" else "end", min(count, ROWS)
+        states = method.states(method.prepare(setting, job, *self.rows(count))())
+        shape = (count, -1, len(self.system.states))
+        exact = self.exact(job)[:count]
+        return quantile(trajectory_errors(states.reshape(shape), exact.reshape(shape), self.phi.report.spans))
+
+    def _matched(self, method, target, job):
+        """The loosest setting that is as accurate as the target on the same rows, or None."""
+        count = min(method.most_rows, ROWS)
+        allowed = self.error(target, None, job, count)
+        meets = functools.cache(lambda i: self.error(method, method.settings[i], job, count) <= allowed)
+        # From the loose end in strides, since the tightest settings drown in float32 rounding.
+        stride = max(1, len(method.settings) // 10)
+        for high in range(0, len(method.settings), stride):
+            if meets(high):
+                return method.settings[bisect.bisect_left(range(high), True, max(0, high - stride), key=meets)]
+        return None
+
+    def trial(self, method, setting, job, count=ROWS):
+        error = self.error(method, setting, job, method.most_rows)
+        rows = self.rows(min(count, method.most_rows))
+        calls = [method.prepare(setting, job, *rows, **variant) for variant in method.variants]
+        for call in calls:
+            call()
+        return Trial(method.name, setting, error, len(rows[0]), calls)
