@@ -1,8 +1,11 @@
 """What the benchmarks share: one core, a timer and tables."""
 
+import argparse
+import atexit
 import math
 import os
 import platform
+import tempfile
 import time
 from pathlib import Path
 
@@ -60,3 +63,37 @@ def processor():
     lines = listing.read_text().splitlines() if listing.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     return names[0] if names else platform.processor()
+
+
+def use_empty_cache():
+    """So that training and compiling are timed, and the user's own cache stays as it is."""
+    folder = tempfile.TemporaryDirectory(prefix="tmpinn-benchmark-")
+    atexit.register(folder.cleanup)
+    os.environ["TMPINN_CACHE"] = folder.name
+
+
+def timed(call):
+    """The result of one call, and its seconds."""
+    began = time.perf_counter()
+    return call(), time.perf_counter() - began
+
+
+def show(title, header, rows):
+    print(f"{title}\n\n{table(header, rows)}\n", flush=True)
+
+
+def show_targets(rows):
+    """Each row is what is compared, the measured ratio and its target."""
+    verdicts = [[*row, "met" if row[1] >= row[2] else "MISSED"] for row in rows]
+    show("Targets", ["Ratio", "Measured", "Target", "Result"], verdicts)
+
+
+def chosen_parts(parts, description):
+    """The parts named on the command line, or else all."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
+    names = parser.parse_args().parts
+    if unknown := set(names) - set(parts):
+        parser.error(f"there is no part {unknown.pop()}")
+    print(f"{processor()}, Python {platform.python_version()}\n")
+    return [parts[name] for name in names or parts]

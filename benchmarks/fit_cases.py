@@ -40,8 +40,9 @@ class Case:
         for i in range(len(clock) - 1):
             wander = 0.9 * wander + 0.44 * self.drift * random.normal(size=count)
             slope = (inputs[i + 1] - inputs[i]) / (clock[i + 1] - clock[i]) * (self.options.get("inputs") == "linear")
+            wandered = theta * np.exp(wander)
 
-            def field(x, t, p=theta * np.exp(wander), u=inputs[i], slope=slope, begin=clock[i]):
+            def field(x, t, p=wandered, u=inputs[i], slope=slope, begin=clock[i]):
                 return rates.on_arrays(np.concatenate([x, p, u + slope * (t - begin), [t]])[:, None])[:, 0]
 
             states.append(odeint(field, states[-1], clock[i : i + 2], rtol=1e-7, atol=1e-12, mxstep=10**5)[1])

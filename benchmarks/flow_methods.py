@@ -30,7 +30,7 @@ from tmpinn.surrogate.symbolic.operations import ARITHMETIC, ELEMENTARY
 from tmpinn.surrogate.symbolic.program import Program
 from tmpinn.surrogate.taylor_model import TaylorModel
 
-POINTS = 100
+ROWS, POINTS = 4096, 100
 STEP_COUNTS = sorted({round(1.02**k) for k in range(530)})
 TOLERANCES = [10 ** (-k / 4) for k in range(4, 41)]
 
@@ -42,7 +42,7 @@ def times_of(system, job):
 class Method:
     """A method with several `variants` is timed in each, and the fastest counts.
 
-    One that takes a trajectory at a time is timed on at most `most_rows`.
+    It is timed on at most `most_rows`: a larger batch is best given to it in pieces of that size.
     """
 
     settings, variants, most_rows = (None,), ({},), math.inf
@@ -103,7 +103,7 @@ def hermite(s, h, before, slope_before, after, slope_after):
 
 
 class NativeRK4(Compiled):
-    name, settings = "RK4, native", STEP_COUNTS
+    name, settings, most_rows = "RK4, native", STEP_COUNTS, 65_536
 
     def flow(self, steps):
         return NativeFlow(self.phi, [functools.partial(self.program, steps)])
@@ -161,7 +161,7 @@ class JaxSurrogate(Jitted):
 class JaxRK4(Jitted):
     """The batch is on the last axis. Which layout of the states XLA prefers depends on the system."""
 
-    name, settings, axis = "RK4, JAX", STEP_COUNTS, 0
+    name, settings, axis, most_rows = "RK4, JAX", STEP_COUNTS, 0, ROWS
     variants = ({"stacked": False}, {"stacked": True})
 
     def solve(self, x0, theta, steps, job, stacked=False):
@@ -204,7 +204,7 @@ class JaxRK4(Jitted):
 
 
 class Diffrax(Jitted):
-    settings, most_rows = TOLERANCES, 4096
+    settings, most_rows = TOLERANCES, ROWS
 
     def __init__(self, phi, stiff):
         super().__init__(phi, stiff)
@@ -237,7 +237,7 @@ def variational(system):
     columns = [variables(f"s{j}/", n) for j in range(count)]
     slopes = jacobian(system.rates, [*system.x, *system.p])
     rates = [dot(row[:n], column, row[n + j]) for j, column in enumerate(columns) for row in slopes]
-    return Function([*system.x, *sum(columns, []), *system.p], [*system.rates, *rates])
+    return Function([*system.x, *(node for column in columns for node in column), *system.p], [*system.rates, *rates])
 
 
 def field_and_start(system, job, x0):
@@ -253,7 +253,7 @@ def operations_of(module, **others):
 class Heyoka(Method):
     """Its tolerance sets only its order. Batches wider than a register spread the cost of a call from Python."""
 
-    name, settings, most_rows = "heyoka", [math.exp(-2 * (order - 1)) * 1.01 for order in range(3, 12)], 4096
+    name, settings, most_rows = "heyoka", [math.exp(-2 * (order - 1)) * 1.01 for order in range(3, 12)], ROWS
     variants = ({"width": 64}, {"width": 16})
 
     def prepare(self, tol, job, x0, theta, width=64):
@@ -305,6 +305,7 @@ class Cvodes(Method):
         x, p = casadi.SX.sym("x", x0.shape[1]), casadi.SX.sym("p", theta.shape[1])
         rates = self.system.field([*casadi.vertsplit(x), *casadi.vertsplit(p)], operations_of(casadi, pow=casadi.power))
         options = {"reltol": tol, "abstol": tol * min(self.phi.report.spans), "disable_internal_warnings": True}
+        options |= {"show_eval_warnings": False}
         if not self.stiff:
             options |= {"linear_multistep_method": "adams", "nonlinear_solver_iteration": "functional"}
         problem = {"x": x, "p": p, "ode": casadi.vertcat(*rates)}
@@ -320,7 +321,10 @@ class Cvodes(Method):
             buffer.set_arg(0, memoryview(arguments[0]))
             buffer.set_arg(1, memoryview(arguments[1]))
             buffer.set_res(0, memoryview(results))
-            evaluate()
+            try:
+                evaluate()
+            except RuntimeError:
+                results[:] = np.nan
             return results
 
         return call

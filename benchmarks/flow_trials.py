@@ -8,14 +8,13 @@ from pathlib import Path
 
 import numpy as np
 from common import seconds
-from flow_methods import times_of
+from flow_methods import ROWS, NativeSurrogate, times_of
 
 from tmpinn.surrogate import Solver, System, train
 from tmpinn.surrogate.accuracy import quantile, trajectory_errors
 from tmpinn.surrogate.stiffness import is_stiff
 from tmpinn.surrogate.training.sampling import draw
 
-ROWS = 4096
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 
 
@@ -79,6 +78,16 @@ class Case:
             if meets(high):
                 return method.settings[bisect.bisect_left(range(high), True, max(0, high - stride), key=meets)]
         return None
+
+    def spread(self, method):
+        """Trials at a few settings around the matched one; for a surrogate, at a few values of tol."""
+        if not method.settings[0]:
+            flows = [train(self.system, factor * self.phi.report.tol, progress=False) for factor in (30, 5, 1, 0.2)]
+            return [self.trial(type(method)(phi, self.stiff), None, "end") for phi in flows]
+        matched = self.matched(method, self.method(NativeSurrogate), "end")
+        middle, count = method.settings.index(matched or method.settings[-1]), len(method.settings)
+        places = {min(max(middle + shift * max(1, count // 14), 0), count - 1) for shift in range(-2, 2)}
+        return [self.trial(method, method.settings[place], "end") for place in sorted(places)]
 
     def trial(self, method, setting, job, count=ROWS):
         error = self.error(method, setting, job, method.most_rows)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .accuracy import PROMISED_SHARE, check_times, quantile, spans_of, trajectory_errors
+from .devices import float64
 from .errors import InputError
 from .solver import Solver
 from .surrogate import Surrogate
@@ -14,6 +15,7 @@ from .training.sampling import Rows, as_call, draw, take
 from .training.validation import Validation
 
 _GRADIENT_TRAJECTORIES = 200
+_DIFFRAX_TRAJECTORIES = 32
 _TIMED_TRAJECTORIES = 4_096
 _MAX_VALUES = 5e7
 
@@ -33,11 +35,17 @@ def check(phi: Surrogate, trajectories: int, seed: int) -> dict[str, Any]:
     report = validation.report(phi.scheme, spans, tol, seed)
     errors = trajectory_errors(validation.states(phi.scheme), validation.exact, spans)
     allowed = (1 - PROMISED_SHARE) * len(errors)
+    some = slice(_DIFFRAX_TRAJECTORIES)
+    # The reference and the surrogate go through one code generator. Diffrax shares none of it.
+    with float64():
+        independent = solver(t=validation.times, **as_call(take(validation.rows, some)))
+    doubt = float(trajectory_errors(independent, validation.exact[some], spans).max())
     return {
         **phi.summary(),
         **report.model_dump(),
         # More misses than chance explains, by three standard deviations.
-        "passed": tol is None or bool((errors > tol).sum() <= allowed + 3 * allowed**0.5),
+        "passed": tol is None or bool((errors > tol).sum() <= allowed + 3 * allowed**0.5 and doubt <= tol),
+        "reference_against_diffrax": doubt,
         "network_gain": report.without_network / max(report.error, 1e-300),
         "gradient_error": _gradient_errors(phi, solver, take(validation.rows, slice(_GRADIENT_TRAJECTORIES)), spans),
         "estimate": _coverage(phi, validation, errors) if phi.report else None,

@@ -17,6 +17,7 @@ from .errors import InputError
 from .files import PathLike, write_atomically
 from .flow import FlowMap
 from .paper.scheme import PaperScheme
+from .primitive import advance
 from .schema import Range, validated
 from .scheme import Record, Scheme
 from .stepping import Stepper
@@ -50,7 +51,9 @@ class Surrogate(FlowMap):
         return self.stepper.scheme
 
     def advance(self, x: Array, p: Array, t: Array) -> Array:
-        return self.stepper.advance(x, p, t)
+        if isinstance(self.scheme, PaperScheme):
+            return self.scheme.advance(self.system, x, p, t)
+        return advance(self.stepper, x, p, t)
 
     def program(self, resumable: bool = False) -> Program:
         return self.stepper.resumable_program if resumable else self.stepper.program

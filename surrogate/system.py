@@ -17,6 +17,7 @@ from .errors import InputError, suggest
 from .files import PathLike, read_text
 from .schema import ModelFile, at, validated
 from .scope import CLOCK, require_known, resolve
+from .symbolic.algebra import without_false_poles
 from .symbolic.calculus import jacobian, taylor_coefficients
 from .symbolic.formula import names_in, parse
 from .symbolic.graph import ONE, Function, Node, free_variables, ordered, variable
@@ -83,6 +84,7 @@ class System:
         rates = [self.names[f"{state}'"] for state in self.states]
         if len(ordered(rates)) > MAX_OPERATIONS:
             raise InputError(f"[equations] may hold {MAX_OPERATIONS:,} operations; reduce the model.")
+        rates = without_false_poles([variable(state) for state in self.states], rates)
         self.output_nodes = {key: self._output(key, text) for key, text in spec.outputs.items()} or {
             state: self.names[state] for state in self.states
         }

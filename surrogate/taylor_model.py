@@ -7,6 +7,7 @@ stay fixed, linear invariants hold, and a tiny state keeps its relative accuracy
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Annotated, Literal, Self
 
 from pydantic import Field
@@ -33,15 +34,20 @@ def polynomial(coefficients: Sequence[Node], s: Scalar) -> Node:
 class TaylorModel(Scheme):
     """`terms` lists the power k and the direction j of each gate.
 
-    On a Taylor base the directions are the polynomial's defects at the fractions `probes` of the step,
-    then c_m, c_(m-1), ... On a Rosenbrock base they are its error vector and its two dense-output vectors.
+    On a Taylor base the directions are the polynomial's defect at the fraction `probe` of the step, if there is
+    one, then c_m, c_(m-1), ... On a Rosenbrock base they are its error vector and its two dense-output vectors.
     """
 
     method: Literal["default"] = "default"
     base: Literal["taylor", "rosenbrock"] = "taylor"
-    probes: list[Annotated[float, Field(gt=0, le=1)]] = Field([], max_length=4)
+    probe: float | None = Field(None, ge=0.1, le=1)
     terms: list[Term] = Field(max_length=64)
     network: Network | None = None
+
+    @property
+    def unit(self) -> float:
+        """The fraction of the step at which the polynomial's variable is 1. There it takes only additions."""
+        return self.probe or 1.0
 
     def parts(self, system: System, h: Node) -> tuple[list[Vector], list[Vector]]:
         """The coefficients of the base polynomial, from the power 0 up, and the directions."""
@@ -50,14 +56,14 @@ class TaylorModel(Scheme):
         return coefficients, [direction[: len(system.states)] + clock for direction in directions]
 
     def _taylor(self, system: System, h: Node) -> tuple[list[Vector], list[Vector]]:
-        coefficients = taylor_coefficients(system.x, system.rates, self.order, h)
-        series = list(zip(*coefficients, strict=True))
-        defects = []
-        for s in self.probes:
-            rates = substitute(system.rates, {x: polynomial(c, s) for x, c in zip(system.x, series, strict=True)})
-            slopes = [sum((k * s ** (k - 1) * c[k] for k in range(2, len(c))), c[1]) for c in series]
-            defects.append([h * rate - slope for rate, slope in zip(rates, slopes, strict=True)])
-        return coefficients, defects + coefficients[:0:-1]
+        coefficients = taylor_coefficients(system.x, system.rates, self.order, h * self.unit)
+        if not self.probe:
+            return coefficients, coefficients[:0:-1]
+        # The sums of the last one, two, ... coefficients end in the value, and the others add up to the slope.
+        tails = [list(accumulate(reversed(series))) for series in zip(*coefficients, strict=True)]
+        rates = substitute(system.rates, {x: sums[-1] for x, sums in zip(system.x, tails, strict=True)})
+        defect = [h * self.unit * rate - sum(sums[:-1], ZERO) for rate, sums in zip(rates, tails, strict=True)]
+        return coefficients, [defect, *coefficients[:0:-1]]
 
     def expand(self, system: System, h: Node) -> list[Node]:
         coefficients, directions = self.parts(system, h)
@@ -69,13 +75,13 @@ class TaylorModel(Scheme):
         return [*system.x, *substitute(higher, {x: x + c for x, c in zip(system.x, self.centres, strict=False)})]
 
     def evaluate(self, system: System, expansion: Sequence[Node], s: Node) -> list[Node]:
-        return [polynomial(expansion[i :: len(system.x)], s) for i in range(len(system.x))]
+        return [polynomial(expansion[i :: len(system.x)], s / self.unit) for i in range(len(system.x))]
 
     def without_network(self) -> Self:
         return self.model_copy(update={"network": None})
 
     def require_match(self, system: System) -> None:
-        directions = len(self.probes) + self.order if self.base == "taylor" else 3
+        directions = bool(self.probe) + self.order if self.base == "taylor" else 3
         if self.order < 1 or any(j >= directions for _, j in self.terms):
             raise InputError("the remainder does not fit the order.")
         if self.network:

@@ -21,7 +21,8 @@ ALLOWED = {
     *("exponential", "log", "abs", "minimum", "maximum", "compare", "select", "convert", "constant", "iota"),
     *("broadcast_in_dim", "concatenate", "reshape", "transpose", "slice", "pad", "reduce", "dot_general"),
 }
-STRUCTURE = {"module", "func", "call", "return"}
+# These compute nothing. JAX declares an empty mesh for any array that was placed on a device.
+STRUCTURE = {"module", "func", "call", "return", "mesh"}
 TYPES = {"f32", "i32", "i1"}
 
 RATE = "tan(b) + sinh(b) - cosh(a) + tanh(a) + asin(b) - acos(b) + atan(a) + erf(a) + sqrt(b) + log(b) + wrap(a)"

@@ -43,6 +43,7 @@ def _print(found: dict[str, Any]) -> None:
         ("  in float32", f"{found['float32']:.2g}"),
         ("  without the network", f"{found['without_network']:.2g} ({found['network_gain']:.3g} times as large)"),
         ("  MAE, RMSE in own units", "{mae:.2g}, {rmse:.2g}".format(**found)),
+        ("  reference against diffrax", f"{found['reference_against_diffrax']:.2g}"),
     ]
     if estimate := found["estimate"]:
         rows += [("  error estimate", "covers {coverage:.1%}, at {ratio:.2g} times the error".format(**estimate))]

@@ -30,6 +30,7 @@ class _Plan(NamedTuple):
 
     kernel: Callable[[int], Kernel | JacobianKernel]
     reshapes: list[tuple[int, tuple[int, ...]]]
+    defaults: list[tuple[int, np.ndarray]]
     batch: tuple[int, ...]
     rows: int
     times: tuple[int, ...]
@@ -46,7 +47,6 @@ class NativeFlow:
         self.system, self.domain = flow.system, flow.domain
         self._programs = programs or [flow.program]
         self._sizes = {group: len(names) for group, names in argument_names(self.system).items()}
-        self._start = np.array([self.system.t0])
         self._plans: dict[tuple[Any, ...], _Plan] = {}
         self._kernel = functools.cache(self._compiled)
 
@@ -90,10 +90,11 @@ class NativeFlow:
             arrange(self.system, np, dtype, *given)
             raise
         key = (checked, wrt, dtype, *[None if array is None else array.shape for array in arrays])
-        kernel, reshapes, batch, rows, times = self._plans.get(key) or self._plan(key, arrays)
+        kernel, reshapes, defaults, batch, rows, times = self._plans.get(key) or self._plan(key, arrays)
         for i, shape in reshapes:
-            # An absent group is either empty, and never read, or the clock at its default.
-            arrays[i] = self._start.astype(dtype) if arrays[i] is None else arrays[i].reshape(shape)
+            arrays[i] = arrays[i].reshape(shape)
+        for i, default in defaults:
+            arrays[i] = default
         order = None
         if len(batch) > 1:
             arrays = [array if i == _TIME else as_rows(array, batch) for i, array in enumerate(arrays)]
@@ -109,6 +110,8 @@ class NativeFlow:
                     result[failed] = second
         if order is not None:
             results = [result.take(np.argsort(order), axis=1) for result in results]
+        if not batch:
+            return [result[0] for result in results]
         return results if len(batch) == 1 else [result.reshape(batch + result.shape[1:]) for result in results]
 
     def _plan(self, key: tuple[Any, ...], arrays: list[Any]) -> _Plan:
@@ -119,11 +122,13 @@ class NativeFlow:
         shapes[_TIME] = (1, *times, 1)
         if arrays[-1] is not None:
             shapes[-1] = (*arrays[-1].shape, 1)
-        reshapes = [(i, shape) for i, shape in enumerate(shapes) if arrays[i] is None or arrays[i].shape != shape]
+        reshapes = [(i, shape) for i, shape in enumerate(shapes) if arrays[i] is not None and arrays[i].shape != shape]
+        # An absent group is either empty, and never read, or the clock at its default.
+        defaults = [(i, np.array([self.system.t0], dtype)) for i, array in enumerate(arrays) if array is None]
         kernel = functools.partial(self._kernel, checked, wrt, dtype, bool(times))
         if len(self._plans) >= _MAX_PLANS:
             self._plans.clear()
-        return self._plans.setdefault(key, _Plan(kernel, reshapes, batch, math.prod(batch), times))
+        return self._plans.setdefault(key, _Plan(kernel, reshapes, defaults, batch, math.prod(batch), times))
 
     def _compiled(
         self, checked: bool, wrt: tuple[str, ...], dtype: np.dtype, resumable: bool, attempt: int

@@ -4,9 +4,17 @@ An operand is four 64-bit words: the address of an array, and its strides in byt
 between times and between columns.
 """
 
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
 from .builder import Builder, conversion, float_type
+from .machine import register_bits
 
 OPERAND_WORDS = 4
+# Up to this many columns, a block of packed rows is transposed in registers.
+_MOST_SHUFFLED = 12
 
 
 class Operand:
@@ -49,12 +57,52 @@ class Operand:
     def move(self, direction: str, count: str) -> None:
         """Either "gather" fills the buffer from `count` rows, or "scatter" empties it into them."""
         b = self.b
-        if b.lanes > 1:
-            b.definitions[_mover(b, self.stored, direction)] = None
-            strides = f"i64 {self.row_stride}, i64 {self.column_stride}"
-            b.do(
-                f"call void @{direction}(ptr {self.address}, {strides}, i64 {count}, i64 {self.size}, ptr {self.buffer})"
-            )
+        if b.lanes == 1:
+            return
+        general, done = b.name(), b.name()
+        if self.size <= _MOST_SHUFFLED and self.stored == b.scalar:
+            packed, item = b.name(), b.bits // 8
+            pairs = [(count, b.lanes), (self.row_stride, item * self.size), (self.column_stride, item)]
+            full, dense, adjacent = (b.emit(f"icmp eq i64 {value}, {wanted}") for value, wanted in pairs)
+            usable = b.emit(f"and i1 {full}, {dense}")
+            usable = b.emit(f"and i1 {usable}, {adjacent}") if self.size > 1 else usable
+            b.do(f"br i1 {usable}, label {packed}, label {general}")
+            b.begin(packed)
+            self._transpose(direction)
+            b.do(f"br label {done}")
+            b.begin(general)
+        b.definitions[_mover(b, self.stored, direction)] = None
+        strides = f"i64 {self.row_stride}, i64 {self.column_stride}"
+        b.do(f"call void @{direction}(ptr {self.address}, {strides}, i64 {count}, i64 {self.size}, ptr {self.buffer})")
+        b.fall_into(done)
+
+    def _transpose(self, direction: str) -> None:
+        """Between `lanes` packed rows and the buffer, one register's worth of rows at a time."""
+        b, size = self.b, self.size
+        width = math.gcd(b.lanes, register_bits() // b.bits)
+        kind = f"<{width} x {b.scalar}>"
+
+        def place(base: str, index: int) -> str:
+            return b.emit(f"getelementptr {b.scalar}, ptr {base}, i64 {index}")
+
+        def shuffled(first: str, second: str, indices: Iterable[int]) -> str:
+            mask = ", ".join(f"i32 {index}" for index in indices)
+            return b.emit(f"shufflevector {kind} {first}, {kind} {second}, <{width} x i32> <{mask}>")
+
+        for row in range(0, b.lanes, width):
+            sources = [place(self.address, row * size + i * width) for i in range(size)]
+            targets = [place(self.buffer, row + i * b.lanes) for i in range(size)]
+            origins = np.arange(width * size).reshape(width, size).T.ravel()
+            if direction == "scatter":
+                sources, targets, origins = targets, sources, np.argsort(origins)
+            loaded = [b.emit(f"load {kind}, ptr {source}, align 1") for source in sources]
+            for target, wanted in zip(targets, origins.reshape(size, width), strict=True):
+                (first, *others), lanes = np.unique(wanted // width), np.arange(width)
+                value, kept = loaded[first], wanted % width
+                for i in others:
+                    value = shuffled(value, loaded[i], np.where(wanted // width == i, width + wanted % width, kept))
+                    kept = lanes
+                b.do(f"store {kind} {value if others else shuffled(value, value, kept)}, ptr {target}, align 1")
 
 
 def _mover(b: Builder, stored: str, direction: str) -> str:
@@ -76,7 +124,8 @@ def _mover(b: Builder, stored: str, direction: str) -> str:
 br i1 %shared, label %moved, label %choose"""
         adjacent = f"%run = load {packed}, ptr %first, align 1\n{filled('run')}"
         spaced = "".join(
-            f"%s{i} = load {stored}, ptr %p{i}, align 1\n%w{i} = insertelement {packed} %w{i - 1}, {stored} %s{i}, i64 {i}\n"
+            f"%s{i} = load {stored}, ptr %p{i}, align 1\n"
+            f"%w{i} = insertelement {packed} %w{i - 1}, {stored} %s{i}, i64 {i}\n"
             for i in range(1, b.lanes)
         ) + filled(f"w{b.lanes - 1}")
         single = f"""%one = load {stored}, ptr %outer, align 1

@@ -36,8 +36,8 @@ Conditions = Annotated[dict[str, Formula], BeforeValidator(_conditions)]
 
 
 class Boundary(Table):
-    left: Conditions = {}
-    right: Conditions = {}
+    left: Conditions = Field({})
+    right: Conditions = Field({})
     periodic: bool = False
 
 

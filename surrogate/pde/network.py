@@ -33,7 +33,11 @@ def propagate(xp: Any, layers: Layers, streams: Any, order: int) -> Any:
     Along the first axis, `streams` holds Taylor coefficients in space up to `order`, then any first derivatives.
     """
     for depth, (weights, bias) in enumerate(layers):
-        z = list((streams.reshape(-1, len(weights)) @ weights).reshape(*streams.shape[:-1], -1))
+        if streams.ndim == 2:
+            # The gradient of a joint product would sum over samples and streams at once, which Metal cannot.
+            z = [stream @ weights for stream in streams]
+        else:
+            z = list((streams.reshape(-1, len(weights)) @ weights).reshape(*streams.shape[:-1], -1))
         z[0] = z[0] + bias
         if depth == len(layers) - 1:
             break

@@ -80,7 +80,7 @@ class _Search:
 
     def advance(self) -> Network | None:
         """The network after one more round, or None when the widest has stalled."""
-        model, errors = self._loss.model, self._history
+        errors = self._history
         stalled = len(errors) > 4 and min(errors[-4:]) > 0.7 * min(errors[:-4])
         if not self._layers or stalled or len(errors) == _MOST_ROUNDS:
             width, self._count = next(self._ladder, (0, 0))
@@ -107,8 +107,7 @@ class _Search:
 def _plain_pinn(loss: Loss, rng: np.random.Generator, device: jax.Device, progress: bool) -> Network:
     layers, samples = _widened(loss, [], _PLAIN_WIDTHS, rng), loss.draw(_PLAIN_SAMPLES, rng)
     label = f"Training {loss.model.name}" if progress else None
-    with float64(False):
-        layers, _ = optimise(loss, layers, samples, Adam(**_PLAIN_ADAM), device, label)
+    layers, _ = optimise(loss, layers, samples, Adam(**_PLAIN_ADAM), device, label)
     return loss.network.with_weights(layers)
 
 

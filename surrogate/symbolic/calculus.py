@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 
+from .algebra import conserved_divisors, with_shared_products
 from .graph import ONE, ZERO, Node, Scalar, absolute, apply, constant, dependents, dot, if_less, ordered
 
 # The partial derivatives of y = op(x, ...), given y and the operands.
@@ -100,6 +101,7 @@ def taylor_coefficients(
 
     Each order is written in the nodes of the lower ones, so the graph grows as order**2.
     """
+    rates = with_shared_products(states, rates)
     nodes, partials = _with_partials(states, rates)
     series = {node: [node] for node in [*states, *nodes]}
 
@@ -108,13 +110,14 @@ def taylor_coefficients(
 
     def product(a: Node, b: Node, k: int) -> Node:
         if a is not b:
-            return dot((term(a, j) for j in range(k + 1)), (term(b, k - j) for j in range(k + 1)))
-        half = range((k + 1) // 2)
-        twice = 2 * dot((term(a, j) for j in half), (term(a, k - j) for j in half))
-        return twice if k % 2 else twice + term(a, k // 2) * term(a, k // 2)
+            every = _oldest_first(range(k + 1), k)
+            return dot((term(a, j) for j in every), (term(b, k - j) for j in every))
+        half = _oldest_first(range((k + 1) // 2), k)
+        once = dot((term(a, j) for j in half), (term(a, k - j) for j in half))
+        return once + (once if k % 2 else once + term(a, k // 2) * term(a, k // 2))
 
     def coefficient(node: Node, k: int) -> Node:
-        lower = range(1, k + 1)
+        lower = _oldest_first(range(1, k + 1), k)
         if node.op in _LINEAR:
             return _linear(node, [term(arg, k) for arg in node.args])
         if node.op == "mul":
@@ -138,13 +141,19 @@ def taylor_coefficients(
     return [[series[state][k] for state in states] for k in range(order + 1)]
 
 
+def _oldest_first(indices: range, k: int) -> list[int]:
+    """The order for a sum over terms j and k - j in which the processor waits least for the newest."""
+    return sorted(indices, key=lambda j: max(j, k - j))
+
+
 def _with_partials(
     states: Sequence[Node], rates: Sequence[Node]
 ) -> tuple[list[Node], dict[Node, list[tuple[Node, Node]]]]:
     """The operations that move with the states, closed under taking partial derivatives."""
     partials: dict[Node, list[tuple[Node, Node]]] = {}
+    conserved = conserved_divisors(states, rates)
     while True:
-        order = ordered([*rates, *(slope for pairs in partials.values() for _, slope in pairs)])
+        order = ordered([*rates, *(slope for pairs in partials.values() for _, slope in pairs)], conserved)
         moving = dependents(order, states)
         nodes = [node for node in order if node.args and node in moving]
         new = [n for n in nodes if n.op not in (*_LINEAR, "mul", "div") and n not in partials]

@@ -143,7 +143,7 @@ class Family:
 
 def _taylor(order: int, probe: bool) -> TaylorModel:
     terms = [(order + k, j) for k in (1, 2) for j in range(3)]
-    return TaylorModel(order=order, step=1, probes=[(order + 1) / (order + 2)] * probe, terms=terms)
+    return TaylorModel(order=order, step=1, probe=(order + 1) / (order + 2) if probe else None, terms=terms)
 
 
 def families(pilot: Pilot) -> list[Family]:

@@ -65,7 +65,7 @@ class StepLoss:
     """For one base and one list of terms, whatever the mesh. `exact` replaces the sweeps, which stiffness defeats."""
 
     def __init__(self, system: System, scheme: TaylorModel, exact: Exact | None = None) -> None:
-        self.system, self.exact = system, exact
+        self.system, self.exact, self.unit = system, exact, scheme.unit
         self.powers, used = np.array(scheme.terms).T
         coefficients, directions = scheme.parts(system, LENGTH)
         vectors = [*coefficients, *(directions[j] for j in used)]
@@ -82,11 +82,11 @@ class StepLoss:
         s, _ = gauss_rule(6 if self.exact else NODES)
         weights = np.append(np.full(len(s) - 1, (len(s) - 1) ** -0.5), end_weight)
         with np.errstate(all="ignore"):
-            base = s[:, None] ** np.arange(len(coefficients)) @ coefficients.swapaxes(0, 1)
+            base = (s[:, None] / self.unit) ** np.arange(len(coefficients)) @ coefficients.swapaxes(0, 1)
             target = self.exact(steps, s) if self.exact else zero_residual(self.system, steps, base)
             remainder = (target - base) / steps.scale[:, None] * weights[:, None]
             # The terms span few shapes in time; the rest of the remainder only adds a constant to the loss.
-            basis = weights[:, None] * s[:, None] ** self.powers
+            basis = weights[:, None] * (s[:, None] / self.unit) ** self.powers
             shapes, _ = np.linalg.qr(weights[:, None] * s[:, None] ** np.unique(self.powers))
             reached = shapes.T @ remainder
             missed = np.sqrt(np.square(remainder - shapes @ reached).sum(axis=(0, 1)))

@@ -27,6 +27,8 @@ _POOL = 5_000
 _MAX_FAILURES = 10
 # Errors grow along a trajectory, typically to this multiple of their forecast sum.
 _TAIL_FACTOR = 1.5
+# A miss this large comes from what forecasts do not see, such as instability, and every order would repeat it.
+_UNFORESEEN = 100
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,10 @@ class Search:
         score, _ = try_scheme(self.pilot, scheme)
         bare_score = try_scheme(self.pilot, scheme.without_network())[0] if score <= self.margin else math.inf
         self.trials.append(Trial(design, scheme, score, gain, bare_score))
+        if score > _UNFORESEEN:
+            for family in self.families:
+                if (family.stiff, family.grading) == (design.family.stiff, design.family.grading):
+                    family.coarsest = max(family.coarsest, math.ceil(1.4 * design.resolution))
         self.tick()
 
     def _history(self, family: Family, size: Size) -> list[Trial]:
@@ -140,7 +146,7 @@ class Search:
 
     def _gain(self, family: Family, size: Size) -> float:
         """What the network is expected to add to constant gates, judged by its kin."""
-        kin = [t for t in self.trials if bool(t.design.family.pattern.probes) == bool(family.pattern.probes)]
+        kin = [t for t in self.trials if bool(t.design.family.pattern.probe) == bool(family.pattern.probe)]
         if same := [trial.gain for trial in kin if trial.design.size is size]:
             return same[-1]
         middle = [trial.gain for trial in kin if trial.design.size is SIZES[1]]

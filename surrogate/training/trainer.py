@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..devices import require_agreement
+from ..devices import float64, require_agreement
 from ..errors import TrainingError
 from ..progress import progress_bar
 
@@ -227,11 +227,11 @@ def optimise(
     """The trained weights, in NumPy, and their loss. A `label` turns the progress bar on.
 
     Samples lie along the first axis of every leaf. The step is compiled once for each `residual` and shape.
-    A `dtype` of float64 needs a CPU, and a caller that has enabled it.
+    A `dtype` of float64 needs a CPU.
     """
     weights, samples = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), (weights, samples))
     loss, trained = 0.0, weights
-    with progress_bar(label or "", optimiser.iterations, shown=bool(label)) as bar:
+    with float64(dtype is np.float64), progress_bar(label or "", optimiser.iterations, shown=bool(label)) as bar:
         for state in optimiser.run(residual, weights, samples, device):
             loss, trained = state
             bar.update()

@@ -1,4 +1,4 @@
-"""Runs a method, and measures its result on fresh trajectories against diffrax."""
+"""Runs a method, and measures its result on fresh trajectories against the solver."""
 
 from typing import Any
 
@@ -83,6 +83,6 @@ def train_and_validate(
             if max(report.error, report.float32 if pilot.dtype is np.float32 else 0) <= tol:
                 return Surrogate(system, domain, scheme, report)
     raise TrainingError(
-        f"On fresh trajectories the surrogate reached an error of {report.error:.2g} ({report.float32:.2g} in float32), "
+        f"On fresh trajectories the error reached {report.error:.2g} ({report.float32:.2g} in float32), "
         f"not tol = {tol:g}. Loosen tol, shorten the horizon or narrow the ranges."
     )
