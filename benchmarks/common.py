@@ -9,6 +9,9 @@ import tempfile
 import time
 from pathlib import Path
 
+# The measured data and the MPC baselines, which are not part of the project.
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
 
 def pin_to_one_core():
     """Call before importing NumPy or JAX, which size their thread pools as they load."""
@@ -72,10 +75,10 @@ def use_empty_cache():
     os.environ["TMPINN_CACHE"] = folder.name
 
 
-def timed(call):
+def timed(call, *arguments, **options):
     """The result of one call, and its seconds."""
     began = time.perf_counter()
-    return call(), time.perf_counter() - began
+    return call(*arguments, **options), time.perf_counter() - began
 
 
 def show(title, header, rows):

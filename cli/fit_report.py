@@ -21,7 +21,8 @@ def print_fit(result: Estimate) -> None:
         print_estimate(result)
     if isinstance(result, FitResult) and result.search["flow"] == "surrogate":
         moved, left = result.search["finish_moved"], result.search["left_domain"]
-        print(f"Searched on the surrogate; the true equations then moved the estimates {moved:.2g} standard errors.")
+        distance = f"{moved:.2g}" if moved >= 0.01 else "under 0.01"
+        print(f"Searched on the surrogate; the true equations then moved the estimates {distance} standard errors.")
         if left:
             print(f"{left:.1%} of the trial trajectories left its domain and ran on Solver.")
 
@@ -54,9 +55,8 @@ def _print_unknowns(estimate: Estimate) -> None:
 
 def _print_totals(estimate: Estimate) -> None:
     cost = "Deviance" if getattr(estimate, "noise", "") == "poisson" else "SSE"
-    print(
-        f"{cost} {estimate.sse:.6g} from {estimate.observations} measurements, {estimate.degrees_of_freedom} degrees of freedom."
-    )
+    counts = f"{estimate.observations} measurements, {estimate.degrees_of_freedom} degrees of freedom"
+    print(f"{cost} {estimate.sse:.6g} from {counts}.")
     if estimate.status == "not converged":
         print("The fit did not converge: these are the best values that it reached.")
     for other in estimate.other_minima:

@@ -97,7 +97,7 @@ def float64(enabled: bool = True) -> AbstractContextManager[Any]:
     """Turns JAX's float64 on, or off, within a `with` block, for this thread only."""
     # JAX 0.5 has the switch only in `experimental`, and the newest only outside it.
     home: Any = jax if hasattr(jax, "enable_x64") else jax.experimental
-    return home.enable_x64(enabled)
+    return home.enable_x64(bool(enabled))
 
 
 def disagreement(step: Callable[..., Any], arguments: Sequence[Any], device: jax.Device) -> float:

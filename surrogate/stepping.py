@@ -1,4 +1,4 @@
-"""Chains the steps of a scheme: as a `Program` for native code and exports, and as a scan for JAX."""
+"""Chains the steps of a scheme: as a `Program` for native code and exports, and as a scan in plain JAX."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -28,6 +28,8 @@ class Stepper:
         if len(self.centres) != len(system.x):
             raise InputError("Its centres do not fit its equations.")
         self.length = LENGTH if np.ptp(self.mesh) else constant(self.mesh[0])
+        # No step follows one that ends after this. The middle of the last step is safe from rounding.
+        self._until = minimum(ELAPSED, self.starts[-1] + self.mesh[-1] / 2)
 
     @cached_property
     def expansion(self) -> list[Node]:
@@ -61,7 +63,7 @@ class Stepper:
             return self._program(self.at(self.expansion, ELAPSED / h))
         x, (begin, more) = variables("x", len(system.x)), variables("loop", 2)
         # The last step takes what time is left, so the derivative in t is right at both of its ends.
-        continues = if_less(begin + h, minimum(ELAPSED, self.horizon), 1, 0)
+        continues = if_less(begin + h, self._until, 1, 0)
         s = if_less(0, continues, 1, (ELAPSED - begin) / h)
         stepped = substitute(self.at(self.expansion, s), dict(zip(system.x, x, strict=True)))
         loop = [*zip(x, system.x, stepped, strict=True), (begin, ZERO, begin + h), (more, ONE, continues)]
@@ -78,7 +80,7 @@ class Stepper:
         loop = [*zip(x, system.x, stepped[:count], strict=True)]
         loop += [(term, ZERO, value) for term, value in zip(terms, stepped[count:], strict=True)]
         loop += [(begin, ZERO, end), (end, ZERO, end + h), (rate, ZERO, 1 / h)]
-        again = if_less(0, rate, if_less(end, minimum(ELAPSED, self.horizon), 1, 0), 1)
+        again = if_less(0, rate, if_less(end, self._until, 1, 0), 1)
         return self._program(self.at(self.terms, (ELAPSED - begin) * rate), loop, again, resumable=True)
 
     def _program(

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import jax
+import jax.export
 import numpy as np
 import pytest
 
@@ -69,14 +70,16 @@ def values(phi, arguments):
 
 
 def derivatives(phi, arguments, transform=jax.jacfwd):
-    """By JAX, which shares no rule of differentiation with the exports. The columns follow the arguments."""
+    """The columns follow the arguments. First ones are by plain JAX, which shares no rule with the exports."""
     edges = np.cumsum([np.size(value[0]) for value in arguments.values()])[:-1]
 
     def flow(flat):
         parts = zip(arguments.items(), jax.numpy.split(flat, edges), strict=True)
         return phi.step(**{group: part.reshape(value.shape[1:]) for (group, value), part in parts})
 
-    return np.asarray(jax.jit(jax.vmap(transform(flow)))(np.column_stack(list(arguments.values()))))
+    points = np.float32(np.column_stack(list(arguments.values())))
+    function = jax.jit(jax.vmap(transform(flow)))
+    return np.asarray((jax.export.export(function)(points).call if transform is jax.jacfwd else function)(points))
 
 
 class Library:

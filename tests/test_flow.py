@@ -1,6 +1,7 @@
 """The call of a surrogate, under JAX's transformations and in native code, against a closed-form solution."""
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -45,9 +46,15 @@ def flow(phi, request, monkeypatch):
 
 def test_derivatives_in_every_argument_also_at_both_ends(flow):
     points = jnp.array([POINT] * 3).at[:, 4].set(jnp.array([0, 1.3, HORIZON]))
-    for transform, error in (lambda f: f, 3e-5), (jax.jacfwd, 1e-3), (jax.jacrev, 1e-3), (jax.hessian, 3e-2):
+    for transform, error in (lambda f: f, 3e-5), (jax.jacfwd, 1e-3), (jax.jacrev, 1e-3):
         got, wanted = (jax.jit(jax.vmap(transform(f)))(points) for f in (flow, exact))
         np.testing.assert_allclose(got, wanted, atol=error)
+
+
+def test_second_derivatives_in_every_argument(phi):
+    points = jnp.array([POINT] * 3).at[:, 4].set(jnp.array([0, 1.3, HORIZON]))
+    got = jax.vmap(jax.hessian(lambda z: phi(z[:2], z[2:3], z[4], z[3:4], start=z[5])))(points)
+    np.testing.assert_allclose(got, jax.vmap(jax.hessian(exact))(points), atol=3e-2)
 
 
 def test_times_in_any_order_and_their_derivatives(phi, flow):

@@ -78,13 +78,14 @@ def cut_short(run):
 
 @pytest.fixture
 def steps_of(monkeypatch, tmp_path):
-    """Trains for one iteration, in which each compiled function of the trainer is traced and not run."""
+    """Trains for one iteration, in which each compiled function of the trainer is lowered and not run."""
     monkeypatch.setenv("TMPINN_CACHE", str(tmp_path))
     steps = {}
 
     def traced(name, step, *arguments):
-        steps[name] = step.trace(*arguments)
-        return jax.tree.map(lambda result: np.ones(result.shape, result.dtype), steps[name].out_info)
+        trace = step.trace(*arguments)
+        steps.update({(name, platform): forbidden(trace, platform) for platform in PLATFORMS})
+        return jax.tree.map(lambda result: np.ones(result.shape, result.dtype), trace.out_info)
 
     for name, step in list(vars(trainer).items()):
         if isinstance(step, jax.stages.Wrapped):
@@ -101,8 +102,7 @@ def steps_of(monkeypatch, tmp_path):
     return steps_of
 
 
-def require_allowed(steps):
-    found = {(name, platform): forbidden(step, platform) for name, step in steps.items() for platform in PLATFORMS}
+def require_allowed(found):
     assert not any(found.values()), found
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -182,7 +183,11 @@ def _trained(system: System, progress: bool) -> Stage:
     """A failure is cached too, so that the next fit does not try again."""
     from ...surrogate.training.train import train
 
-    trained = functools.cache(lambda: train(system, tol=SURROGATE_TOL, progress=progress))
+    @functools.cache
+    def trained() -> FlowMap:
+        # A fit runs in float64, so a warning about float32 is not for its user.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return train(system, tol=SURROGATE_TOL, progress=progress)
 
     def failure() -> bytes:
         try:

@@ -136,7 +136,7 @@ class _Search:
         return starts, owners
 
     def _release(self, groups: np.ndarray, found: Minima) -> Minima | None:
-        """Frees a pulled trajectory from its beginning onwards. A chaotic one falls off the ladder, but not this way."""
+        """Frees a pulled trajectory from its beginning onwards, since a chaotic one falls off the ladder."""
         promising = self.unreleased & (1.25 * self.floors < self._least(found)[:, None])
         rows, rungs = np.nonzero(promising[groups, :-1])
         if not len(rows):

@@ -80,7 +80,7 @@ class _Library:
         sizes = {"STATES": self.n, "PARAMETERS": self.sizes["theta"], "INPUTS": self.sizes.get("u", 0)}
         title = [f"{_SIGNATURE} x is the state of {about['name']} at time t after starting in x0."]
         return "\n".join([
-            comment("\n".join([*title, about["description"], "", *rows, "", "Measured error:", *(error or ["  none"])])),
+            comment("\n".join([*title, about["description"], "", *rows, "", "Measured error:", *(error or [" none"])])),
             f"#ifndef TMPINN_{macro}_H\n#define TMPINN_{macro}_H\n",
             '#ifdef __cplusplus\nextern "C" {\n#endif\n',
             *(f"#define {macro}_{key} {size}" for key, size in (sizes | {"ARGUMENTS": self.count}).items()),

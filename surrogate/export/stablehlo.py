@@ -7,6 +7,7 @@ import json
 from typing import TYPE_CHECKING, Any
 
 import jax
+import jax.export
 import numpy as np
 
 from ..devices import float64

@@ -38,7 +38,7 @@ def _poles(system: System, before: np.ndarray, after: np.ndarray) -> tuple[str, 
     divisors = [n.args[1] for n in nodes if n.op == "div"] + [apply("cos", n.args[0]) for n in nodes if n.op == "tan"]
     for divisor in dict.fromkeys(factor for product in divisors for factor in _factors(product)):
         value = Function(system.field.inputs, [divisor]).on_arrays
-        crossing = value(before)[0] * value(after)[0] < 0
+        crossing = np.sign(value(before)[0]) * np.sign(value(after)[0]) < 0
         if not crossing.any():
             continue
         low, high, sizes = before[:, crossing], after[:, crossing], []
