@@ -1,7 +1,7 @@
 """Arguments and options that several commands share."""
 
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,25 +12,29 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and no
 Seed = Annotated[int, typer.Option(min=0, help="Seed of the random numbers.")]
 
 
-def assignments(option: str, texts: Iterable[str] | None) -> dict[str, str]:
+def option(help: str, metavar: str, **limits: Any) -> Any:
+    return typer.Option(help=help, metavar=metavar, show_default=False, **limits)
+
+
+def assignments(flag: str, texts: Iterable[str] | None) -> dict[str, str]:
     """Reads repeated `NAME=VALUE` options."""
     pairs = {}
     for text in texts or ():
         name, sign, value = text.partition("=")
         if not (name.strip() and sign and value.strip()):
-            raise InputError(f"{option} takes NAME=VALUE, not {text!r}.")
+            raise InputError(f"{flag} takes NAME=VALUE, not {text!r}.")
         pairs[name.strip()] = value.strip()
     return pairs
 
 
-def numbers(option: str, texts: Iterable[str] | None) -> dict[str, float]:
+def numbers(flag: str, texts: Iterable[str] | None) -> dict[str, float]:
     """Reads repeated `NAME=NUMBER` options. A number may be a formula, such as pi/2."""
     from ..surrogate.symbolic.formula import parse
 
     values = {}
-    for name, text in assignments(option, texts).items():
+    for name, text in assignments(flag, texts).items():
         try:
             values[name] = float(parse(text, {}).label)
         except InputError:
-            raise InputError(f"{option} {name}: expected a finite number, got {text!r}.") from None
+            raise InputError(f"{flag} {name}: expected a finite number, got {text!r}.") from None
     return values

@@ -17,8 +17,12 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+def to_json(report: dict[str, Any]) -> str:
+    return json.dumps(_plain(report), allow_nan=False)
+
+
 def print_json(report: dict[str, Any]) -> None:
-    print(json.dumps(_plain(report), allow_nan=False))
+    print(to_json(report))
 
 
 def _plain(value: Any) -> Any:

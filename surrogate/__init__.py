@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .errors import SolverError as SolverError
     from .errors import TrainingError as TrainingError
     from .flow import FlowMap as FlowMap
+    from .sharding import predict_sharded as predict_sharded
     from .solver import Solver as Solver
     from .surrogate import Surrogate as Surrogate
     from .system import System as System
@@ -23,6 +24,7 @@ _MODULES = {
     "Solver": "solver",
     "Surrogate": "surrogate",
     "System": "system",
+    "predict_sharded": "sharding",
     "train": "training.train",
 }
 __all__ = list(_MODULES)

@@ -123,6 +123,12 @@ class System:
         """A copy with whole keys or tables replaced, such as `horizon=10`."""
         return System.from_dict(self.to_dict() | tables, self.name)
 
+    def without_task(self) -> System:
+        """The same equations with no `[control]` table. Its set-points become constants."""
+        if self.spec.control is None:
+            return self
+        return self.replace(control=None, constants=self.spec.constants | self.spec.control.setpoints)
+
     def _output(self, key: str, text: str) -> Node:
         with at("outputs", key):
             return parse(text, self.names)

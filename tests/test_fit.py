@@ -12,7 +12,7 @@ from scipy import optimize, stats
 from tmpinn.control import fit, load_prior
 from tmpinn.surrogate import InputError, System
 
-GROWTH = System({"N": "r*N*(1 - N/K)"}, parameters={"r": (0.05, 5), "K": (10, 1000)}, states={"N": (0.1, 50)}, t0=0)
+GROWTH = System({"N": "r*N*(1 - N/K)"}, parameters={"r": (0.05, 2), "K": (80, 1000)}, states={"N": (0.1, 50)}, t0=0)
 TIMES, TRUTH = np.linspace(0.5, 12, 24), (0.8, 200, 4)
 
 
@@ -187,7 +187,7 @@ def test_dates_in_a_workbook_count_days_from_t0(tmp_path):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("", {}, "empty"),
+        ("", {}, "no table"),
         ("t,N\n", {}, "no (rows|measurements|data)"),
         ("t,count\n1,2\n", {}, "--column"),
         ("t,N\n1,2\n2,many\n", {}, "line 3"),

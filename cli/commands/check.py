@@ -23,7 +23,7 @@ def command(
     if not isinstance(phi, surrogate.Surrogate):
         from .. import fields
 
-        return fields.check(phi, as_json)
+        return fields.check(phi, as_json, seed)
     found = phi.check(trajectories, seed)
     if as_json:
         print_json(found)

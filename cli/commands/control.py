@@ -7,29 +7,25 @@ import typer
 
 from ...surrogate.errors import InputError
 from ..models import load_model
-from ..options import Json, Model, Seed, numbers
+from ..options import Json, Model, Seed, numbers, option
 from ..output import print_json
-
-
-def _option(help: str, metavar: str, **limits: Any) -> Any:
-    return typer.Option(help=help, metavar=metavar, show_default=False, **limits)
 
 
 def command(
     model: Model,
-    env: Annotated[str | None, _option("A Gymnasium environment in place of the model's own.", "ID")] = None,
+    env: Annotated[str | None, option("A Gymnasium environment in place of the model's own.", "ID")] = None,
     episodes: Annotated[int, typer.Option(min=1, help="Episodes, with the seeds SEED, SEED + 1, ...")] = 1,
     seed: Seed = 0,
-    known: Annotated[list[str] | None, _option("A parameter that the agent is told.", "NAME=VALUE")] = None,
-    plant: Annotated[list[str] | None, _option("A parameter of the plant, not told.", "NAME=VALUE")] = None,
-    start: Annotated[list[str] | None, _option("A state of the plant at the start.", "NAME=VALUE")] = None,
-    setpoint: Annotated[list[str] | None, _option("A set-point in place of the model's.", "NAME=VALUE")] = None,
-    prior: Annotated[Path | None, _option("What `tmpinn fit -o FILE` found about the parameters.", "FILE")] = None,
-    group: Annotated[str | None, _option("The group to take from a fit that has groups.", "NAME")] = None,
-    risk: Annotated[float | None, _option("The accepted chance that an episode breaks a constraint.", "P")] = None,
-    steps: Annotated[int | None, _option("Steps in an episode, in place of the model's.", "N", min=1)] = None,
+    known: Annotated[list[str] | None, option("A parameter that the agent is told.", "NAME=VALUE")] = None,
+    plant: Annotated[list[str] | None, option("A parameter of the plant, not told.", "NAME=VALUE")] = None,
+    start: Annotated[list[str] | None, option("A state of the plant at the start.", "NAME=VALUE")] = None,
+    setpoint: Annotated[list[str] | None, option("A set-point in place of the model's.", "NAME=VALUE")] = None,
+    prior: Annotated[Path | None, option("What `tmpinn fit -o FILE` found about the parameters.", "FILE")] = None,
+    group: Annotated[str | None, option("The group to take from a fit that has groups.", "NAME")] = None,
+    risk: Annotated[float | None, option("The accepted chance that an episode breaks a constraint.", "P")] = None,
+    steps: Annotated[int | None, option("Steps in an episode, in place of the model's.", "N", min=1)] = None,
     solver: Annotated[bool, typer.Option("--solver", help="Plan on the true equations; train nothing.")] = False,
-    animation: Annotated[Path | None, _option("Write the first episode as a GIF.", "FILE")] = None,
+    animation: Annotated[Path | None, option("Write the first episode as a GIF.", "FILE")] = None,
     plot: Annotated[bool, typer.Option(help="Draw states, inputs, limits and estimates.")] = True,
     as_json: Json = False,
 ) -> None:

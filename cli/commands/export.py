@@ -8,7 +8,7 @@ import typer
 from ...surrogate.errors import InputError
 from ..models import load_flow
 from ..options import Json, Model
-from ..output import announce, print_json
+from ..output import announce, print_json, require_writable
 
 
 def command(
@@ -33,8 +33,7 @@ def command(
         raise InputError(f"Give --format, one of {', '.join(FORMATS)}.")
     format = format_named(format or ending)
     output = output or Path(f"{Path(model).stem}.{format}")
-    if output.exists() and Path(model).exists() and output.samefile(model):
-        raise InputError(f"The export would replace {model}; give -o another name.")
+    require_writable(output, model)
     phi = load_flow(model)
     files = export(phi, format, output, clock=clock, dtype=dtype)
     for file in files:

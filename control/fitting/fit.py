@@ -92,7 +92,7 @@ def fit(
         raise InputError("Poisson noise has no free sigma; leave out --sigma.")
 
     given = model if isinstance(model, FlowMap) else None
-    system = model.system if isinstance(model, FlowMap) else model
+    system = (model.system if isinstance(model, FlowMap) else model).without_task()
     system = system if t0 is None else system.replace(t0=t0)
     unknowns = declared_unknowns(system, fixed or {})
     require_known("--shared", shared, unknowns.names, "unknown")

@@ -174,7 +174,6 @@ def _replaced(system: System, horizon: float, ranges: Ranges, parameters: Ranges
         inputs={name: next(remaining) for name in system.inputs},
         clock=next(remaining, None),
         parameters=dict(zip(system.parameters, parameters, strict=True)),
-        control=None,
     )
 
 

@@ -44,7 +44,6 @@ def with_ramps(system: System) -> System:
         states=tables.states | tables.inputs,
         inputs=dict.fromkeys(slopes.values(), (-1, 1)),
         initial={},
-        control=None,
     )
 
 

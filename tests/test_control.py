@@ -1,0 +1,159 @@
+import numpy as np
+import pytest
+from reference import load
+from scipy import linalg, optimize
+
+from tmpinn.control import MPC, Agent, Estimator, fit, run_episodes
+from tmpinn.envs import ModelEnv
+from tmpinn.surrogate import InputError, Solver, System, train
+
+NOMINAL = {"mass": 1, "length": 1, "damping": 0}
+PERIOD, STAGES = 0.5, 8
+
+
+def trained(name):
+    return train(load(name), progress=False)
+
+
+def spring(**control):
+    """A linear plant, whose optimal plan and whose Kalman filter have closed forms."""
+    task = {"cost": "(x - target)^2 + 0.1*v^2 + 0.1*u^2", "lookahead": STAGES, "setpoints": {"target": 0}}
+    return System(
+        {"x": "v", "v": "u - x - 0.2*v"},
+        states={"x": (-3, 3), "v": (-3, 3)},
+        inputs={"u": (-1, 1)},
+        outputs={"x": "x"},
+        horizon=PERIOD,
+        control=task | {"start": {"x": (-1, 1), "v": (-1, 1)}} | control,
+    )
+
+
+def transition(t=PERIOD):
+    return linalg.expm(t * np.array([[0, 1, 0], [-1, -0.2, 1], [0, 0, 0]]))[:2]
+
+
+def simulated(x, inputs, times=(PERIOD,)):
+    path = [np.array(x, float)]
+    for u in inputs:
+        path += [transition(t) @ np.append(x, u) for t in times]
+        x = path[-1]
+    return np.array(path)
+
+
+def cost(x, inputs, target=0):
+    states = simulated(x, inputs)[:-1]
+    return np.sum((states[:, 0] - target) ** 2 + 0.1 * states[:, 1] ** 2 + 0.1 * np.square(inputs))
+
+
+@pytest.mark.parametrize("kind", [lambda system: train(system, progress=False), Solver], ids=["surrogate", "solver"])
+def test_the_plan_is_the_optimum_within_the_input_limits(kind):
+    mpc = MPC(kind(spring()))
+    for target in 0, 0.7:
+        mpc.reset()
+        mpc.set(target=target)
+        mpc.solve([2, 0])
+        best = optimize.minimize(
+            lambda u, target=target: cost([2, 0], u, target), np.zeros(STAGES), bounds=[(-1, 1)] * STAGES
+        )
+        assert cost([2, 0], mpc.plan[1][:, 0], target) == pytest.approx(best.fun, rel=2e-3) and mpc.status.converged
+
+
+def test_rate_limits_and_a_constraint_between_samples_hold_at_the_least_cost():
+    mpc, fine = (
+        MPC(train(spring(constraints="v >= -0.55", rate_limits={"u": 0.6}), progress=False)),
+        np.linspace(0, PERIOD, 21)[1:],
+    )
+    mpc.solve([1.2, 0], applied=[0.0])
+    inputs = mpc.plan[1][:, 0]
+
+    def slack(u):
+        return np.append(simulated([1.2, 0], u, fine)[:, 1] + 0.55, 0.6 - np.abs(np.diff(u, prepend=0)))
+
+    options = {"bounds": [(-1, 1)] * STAGES, "constraints": {"type": "ineq", "fun": slack}}
+    best = optimize.minimize(lambda u: cost([1.2, 0], u), np.full(STAGES, 0.3), **options)
+    assert slack(inputs).min() > -1e-6 and not mpc.status.unmet
+    assert cost([1.2, 0], inputs) == pytest.approx(best.fun, rel=5e-3)
+
+
+def test_the_status_names_an_impossible_constraint_and_a_state_out_of_range():
+    mpc = MPC(train(spring(constraints="v >= -0.55", rate_limits={"u": 0.6}), progress=False))
+    assert abs(mpc.solve([2.5, -2], applied=[1.0])[0]) <= 1 and mpc.status.unmet == ("v >= -0.55",)
+    mpc = MPC(train(spring(), progress=False))
+    mpc.solve([40, 0])
+    states, inputs = mpc.plan
+    assert mpc.status.left_domain
+    np.testing.assert_allclose(states, simulated([40, 0], inputs[:, 0]), atol=1e-2)
+
+
+def test_on_a_linear_plant_the_estimator_is_the_kalman_filter():
+    estimator, rng = Estimator(train(spring(noise={"x": 0.1}), progress=False)), np.random.default_rng(0)
+    inputs, step = rng.uniform(-1, 1, 12), transition()[:, :2]
+    seen = simulated([0.5, -0.3], inputs)[:, 0] + rng.normal(0, 0.1, 13)
+    seen[4] = np.nan
+    mean, covariance = np.zeros(2), np.eye(2) / 3
+    for k, y in enumerate(seen):
+        estimator.update([y], inputs[k - 1 : k] if k else None)
+        if k:
+            mean, covariance = transition() @ np.append(mean, inputs[k - 1]), step @ covariance @ step.T
+        if np.isfinite(y):
+            gain = covariance[0] / (covariance[0, 0] + 0.01)
+            mean, covariance = mean + gain * (y - mean[0]), covariance - np.outer(gain, covariance[0])
+    np.testing.assert_allclose(estimator.state, mean, atol=2e-3)
+    np.testing.assert_allclose(estimator.covariance, covariance, atol=5e-5)
+
+
+def test_gymnasiums_pendulum_is_swung_up_though_the_model_differs():
+    episodes = run_episodes(trained("swingup"), 100, env="Pendulum-v1", known=NOMINAL)
+    last = np.array([episode.observations[-1] for episode in episodes])
+    assert (last[:, 0] > 0.99).all() and (abs(last[:, 2]) < 0.5).all()
+    assert np.mean([episode.total_reward for episode in episodes]) >= -140
+
+
+def test_an_unknown_pendulum_is_learnt_and_swung_up():
+    episodes = run_episodes(trained("swingup"), 100)
+    assert sum(episode.success for episode in episodes) >= 98
+    assert np.median([abs(episode.estimates[-1, 3] - episode.parameters[1]) for episode in episodes]) < 0.01
+
+
+def test_the_epidemic_stays_under_its_cap_at_a_modest_price():
+    phi = trained("epidemic")
+    episodes, oracle, env, informed = run_episodes(phi, 100), MPC(phi), ModelEnv("epidemic"), 0.0
+    for seed in range(100):
+        _, info = env.reset(seed=seed)
+        oracle.reset()
+        for _ in range(52):
+            _, reward, *_, info = env.step(oracle.solve(info["state"], info["parameters"]))
+            informed -= reward
+    assert sum(episode.excess[0] > 2e-4 for episode in episodes) <= 5
+    assert -sum(episode.total_reward for episode in episodes) <= 1.2 * informed
+
+
+@pytest.mark.parametrize("name", ["cartpole", "reactor"])
+def test_a_model_file_alone_is_enough(name):
+    episodes = run_episodes(trained(name), 10)
+    assert sum(episode.success for episode in episodes) >= 9 and not any(episode.breached for episode in episodes)
+
+
+def test_missing_wild_and_overridden_steps_still_give_an_action_within_limits():
+    agent, env, rng = Agent(trained("swingup")), ModelEnv("swingup"), np.random.default_rng(0)
+    (observation, _), applied = env.reset(seed=1), None
+    for step in range(200):
+        action = agent.act(np.where(rng.random(3) < 0.3, np.nan, observation), applied)
+        applied = -action if step % 17 == 0 and step < 100 else action
+        observation, *_, info = env.step(applied)
+    assert info["is_success"]
+    for wild in [1e30, 0, -1e30], [np.inf, 0, 0], [0, 0, 500], [np.nan] * 3:
+        assert abs(agent.act(wild)[0]) <= 2
+    with pytest.raises(InputError, match=r"\[cos, sin, omega\]"):
+        agent.act([1, 0])
+
+
+def test_a_fit_narrows_the_agents_first_belief():
+    phi = trained("swingup")
+    (episode,) = run_episodes(phi, steps=40, seed=2)
+    noise = np.random.default_rng(0).normal(0, 0.02, 40)
+    data = {"t": np.arange(40) * 0.05, "torque": episode.actions[:, 0], "omega": episode.states[:-1, 1] + noise}
+    result = fit(phi.system, data, solver=True, progress=False)
+    estimator = Agent(phi, prior=result).estimator
+    assert estimator.parameters["length"] == pytest.approx(episode.parameters[1], abs=0.02)
+    assert estimator.standard_errors["length"] == pytest.approx(result.standard_errors["length"], rel=0.2)

@@ -1,0 +1,65 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+from reference import EXAMPLES, by_scipy
+
+from tmpinn.envs import ModelEnv
+from tmpinn.surrogate import InputError
+
+IDS = pytest.mark.parametrize("name", ["tmpinn/Pendulum-v0", "tmpinn/SEIR-v0"])
+
+
+@IDS
+@pytest.mark.filterwarnings("ignore:.*Box action spaces")
+def test_check_env_with_rendering(name):
+    env = gymnasium.make(name, render_mode="rgb_array")
+    check_env(env.unwrapped)
+    env.reset(seed=0)
+    before = env.render()
+    for _ in range(10):
+        env.step(env.action_space.high)
+    assert (env.render() != before).any()
+
+
+def test_the_pendulum_follows_its_ode_with_gymnasiums_cost():
+    env = gymnasium.make("tmpinn/Pendulum-v0")
+    parameters = {"mass": 1.2, "length": 0.8, "damping": 0.05}
+    _, info = env.reset(seed=0, options={"parameters": parameters, "state": {"theta": 4.0, "omega": -1.0}})
+    assert info["parameters"] == parameters
+    observation, reward, *_ = env.step([5.0])
+    arguments = np.array([[4.0, -1]]), np.array([[1.2, 0.8, 0.05]]), [0.05], np.array([[2.0]])
+    angle, speed = by_scipy(env.unwrapped.system, *arguments)[0, 0]
+    np.testing.assert_allclose(observation, [np.cos(angle), np.sin(angle), speed], atol=1e-7)
+    assert reward == pytest.approx(-((4 - 2 * np.pi) ** 2 + 0.1 + 0.001 * 4))
+
+
+def test_the_epidemic_starts_and_is_seen_as_stated():
+    env, ratios = gymnasium.make("tmpinn/SEIR-v0"), []
+    for seed in range(300):
+        (seen,), info = env.reset(seed=seed)
+        state = info["state"]
+        assert 0.0005 <= state["I"] <= 0.001 and state["E"] == 2 * state["I"] and state["R"] == 0
+        ratios.append(np.log(seen / state["I"]))
+    assert np.std(ratios) == pytest.approx(0.1, rel=0.15)
+    assert [env.step([0.3])[3] for _ in range(52)] == [False] * 51 + [True]
+
+
+@IDS
+def test_the_vector_environment_gives_what_gymnasiums_own_wrapper_gives(name):
+    ours, theirs = (gymnasium.make_vec(name, 3, mode, max_episode_steps=4) for mode in ("vector_entry_point", "sync"))
+    np.testing.assert_allclose(ours.reset(seed=7)[0], theirs.reset(seed=7)[0])
+    for actions in np.random.default_rng(0).uniform(0, 0.8, (11, 3, 1)):
+        for got, wanted in zip(ours.step(actions)[:4], theirs.step(actions)[:4], strict=True):
+            np.testing.assert_allclose(got, wanted, atol=1e-8)
+
+
+def test_any_model_with_a_task_is_an_environment_and_bad_input_is_named():
+    env = ModelEnv(EXAMPLES / "reactor.toml")
+    assert env.reset(seed=0)[0].shape == env.action_space.shape == (2,)
+    with pytest.raises(InputError, match="feed, jacket"):
+        env.step([np.nan, 330])
+    with pytest.raises(InputError, match="Did you mean 'cooling'"):
+        env.reset(options={"parameters": {"coling": 2}})
+    with pytest.raises(InputError, match=r"no \[control\] table"):
+        ModelEnv("duffing")

@@ -1,0 +1,89 @@
+"""Evolution equations, against their exact solutions."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from reference import EXAMPLES, load
+
+from tmpinn.control import fit
+from tmpinn.surrogate import DomainError, InputError, Surrogate, System, train
+from tmpinn.surrogate.pde import rounds
+
+
+def transport(x, t, speed):
+    return (x - speed * t) * np.exp(-((x - speed * t) ** 2))
+
+
+def heat(x, t, kappa):
+    return sum(a * np.sin(k * np.pi * x / 2) * np.exp(-kappa * (k * np.pi / 2) ** 2 * t) for a, k in ((1, 1), (0.5, 5)))
+
+
+def burgers(x, t, nu):
+    """By the Cole-Hopf transform and Gauss-Hermite quadrature."""
+    nodes, weights = np.polynomial.hermite.hermgauss(150)
+    origins = np.pi * (x[..., None] - np.sqrt(4 * nu * t)[..., None] * nodes)
+    weights = weights * np.exp(-np.cos(origins) / (2 * np.pi * nu))
+    return -(np.sin(origins) * weights).sum(axis=-1) / weights.sum(axis=-1)
+
+
+def worst_error(field, exact):
+    model = field.system
+    x, t = np.meshgrid(np.linspace(*model.interval, 83), np.linspace(*model.period, 47))
+    pairs = [(field(x, t, [value])[..., 0], exact(x, t, value)) for value in np.linspace(*model.bounds[0], 9)]
+    return max(np.linalg.norm(got - wanted) / np.linalg.norm(wanted) for got, wanted in pairs)
+
+
+@pytest.mark.parametrize("exact", [transport, heat, burgers])
+def test_the_whole_range_is_within_tol_and_the_start_is_exact(exact):
+    field = train(load(exact.__name__), progress=False)
+    assert worst_error(field, exact) <= 1e-3
+    x, value = np.linspace(*field.system.interval, 11), field.system.bounds[0, 0]
+    np.testing.assert_allclose(field(x, 0, [value])[:, 0], exact(x, 0 * x, value), atol=1e-12)
+
+
+def test_the_plain_pinn_reports_the_error_that_it_has(monkeypatch, tmp_path):
+    monkeypatch.setenv("TMPINN_CACHE", str(tmp_path))
+    monkeypatch.setitem(rounds._PLAIN_ADAM, "iterations", 2_000)
+    field = train(load("transport"), method="pinn", progress=False)
+    assert field.report.tol is None and worst_error(field, transport) == pytest.approx(field.report.error, rel=0.5)
+    assert field.report.error < 0.5
+
+
+@pytest.mark.parametrize("speed", [1.2, 3, 4.7])
+def test_the_speed_is_recovered_from_200_exact_points(speed):
+    x, t = np.random.default_rng(0).uniform([-1.5, 0], [1.5, 2], (200, 2)).T
+    result = fit(load("transport"), {"t": t, "x": x, "u": transport(x, t, speed)}, progress=False)
+    assert result.estimates["C"] == pytest.approx(speed, rel=1e-4)
+
+
+def test_the_commands(run, tmp_path):
+    assert run("train", EXAMPLES / "transport.toml")[0] == 0
+    status, out, _ = run("predict", "transport.tmpinn", "--set", "C=2", "--points", 5, "--json")
+    found = json.loads(out)
+    wanted = transport(np.array(found["x"]), np.array(found["t"])[:, None], 2)
+    np.testing.assert_allclose(found["fields"]["u"], wanted, atol=3e-3)
+    assert run("predict", "transport.tmpinn", "--set", "C=2", "-o", "u.csv")[0] == status == 0
+    pd.read_csv("u.csv").sample(300, random_state=0).to_csv("data.csv", sep=";", index=False)
+    found = json.loads(run("fit", "transport.tmpinn", "data.csv", "--json")[1])
+    assert found["estimates"]["C"] == pytest.approx(2, rel=1e-3)
+    assert run("fit", "transport.tmpinn", "data.csv")[0] == run("check", "transport.tmpinn")[0] == 0
+    assert run("predict", "transport.tmpinn", "-o", "u.png")[0] == 0
+    assert {path.name for path in tmp_path.glob("*.png")} == {"u.png", "transport-fit.png"}
+    with pytest.raises(DomainError, match="C = 6"):
+        Surrogate.load("transport.tmpinn")(0, 1, [6])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("diff(u, x)", "diff(u, t)", "write diff"),
+        ("boundary.left", "boundary.right", "left"),
+        ('[initial]\nu = "x*exp(-x**2)"', "[initial]", "needs its start"),
+    ],
+)
+def test_a_faulty_model_is_explained(tmp_path, old, new, message):
+    (tmp_path / "faulty.toml").write_text((EXAMPLES / "transport.toml").read_text().replace(old, new))
+    with pytest.raises(InputError, match=message):
+        train(System.load(tmp_path / "faulty.toml"), progress=False)
