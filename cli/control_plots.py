@@ -69,12 +69,12 @@ def draw_episodes(system: System, episodes: Sequence[Episode], setpoints: Mappin
     for i, ax in zip(uncertain, remaining, strict=False):
         estimate(ax, i)
         truth(ax, np.full(len(first.estimates), first.parameters[i - n]))
-    legend = {}
+    legend: dict[str, Any] = {}
     for ax in axes:
         ax.set_xlabel("t")
         handles, labels = ax.get_legend_handles_labels()
         legend.update(zip(labels, handles, strict=True))
-    figure.legend(legend.values(), legend, loc="outside lower center", ncols=len(legend), frameon=False)
+    figure.legend(list(legend.values()), list(legend), loc="outside lower center", ncols=len(legend), frameon=False)
     return save_picture(figure, f"{Path(system.name).name}-control.png", as_json)
 
 

@@ -11,7 +11,7 @@ def compiled(function: Callable[..., Any] | None = None, *, inline: bool = False
 
     `fast` lets sums and maxima run in vector registers, at the price of undefined results from NaN.
     """
-    options = {"cache": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+    options: dict[str, Any] = {"cache": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
     decorate = numba.njit(forceinline=inline, fastmath=fast, **options)
     return decorate(function) if function else decorate
 

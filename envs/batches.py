@@ -51,7 +51,7 @@ def open_batch(
             raise InputError(f"{env} draws its own plants; its parameters and start cannot be set from here.")
         steps = steps or spec.max_episode_steps or task_of(system).spec.steps
         with contextlib.ExitStack() as stack:
-            modes = [{"render_mode": mode} if film and not i else {} for i in range(len(seeds))]
+            modes: list[dict[str, Any]] = [{"render_mode": mode} if film and not i else {} for i in range(len(seeds))]
             envs = [stack.enter_context(gymnasium.make(spec, steps, **chosen)) for chosen in modes]
             yield _ForeignBatch(system, envs, seeds, film)
     except gymnasium.error.Error as error:
@@ -94,20 +94,22 @@ class _ForeignBatch(Batch):
         for kind, space, names in needs:
             if not isinstance(space, gymnasium.spaces.Box) or space.low.size != len(names):
                 raise InputError(
-                    f"The environment's {kind} is {shorten(space)}, but {system.name} needs one real number for each "
+                    f"The environment's {kind} is a {type(space).__name__} of shape {space.shape}, but {system.name} needs one real number for each "
                     f"of [{', '.join(names)}]. Choose the environment that this model describes."
                 )
-        space = needs[1][1]
+        actions: Any = needs[1][1]
         task = task_of(system)
         slack = 1e-6 * (task.input_high - task.input_low)
-        if (task.input_low + slack < space.low.ravel()).any() or (task.input_high - slack > space.high.ravel()).any():
+        if (task.input_low + slack < actions.low.ravel()).any() or (
+            task.input_high - slack > actions.high.ravel()
+        ).any():
             raise InputError(f"The environment takes actions in {shorten(space)}; narrow [inputs] to match.")
         for i, (env, seed) in enumerate(zip(envs, seeds, strict=True)):
             self._look(i, env.reset(seed=seed)[0])
 
     def step(self, actions: np.ndarray) -> np.ndarray:
         rewards = np.zeros(len(actions))
-        for i in np.flatnonzero(self.running):
+        for i in np.flatnonzero(self.running).tolist():
             space = self._envs[i].action_space
             observation, reward, ended, truncated, _ = self._envs[i].step(
                 actions[i].reshape(space.shape or ()).astype(space.dtype)

@@ -16,7 +16,7 @@ x, u = problem.variable(2, stages + 1), problem.variable(1, stages)
 problem.minimize(casadi.sumsqr(u))
 problem.subject_to([x[:, 0] == start, x[:, -1] == 0, x[:, 1:] == flow(x[:, :-1], theta, system.horizon, u)])
 # The function does not check its domain, so the optimiser is given the bounds.
-for variable, (low, high) in (x[1, :], ranges["x0"]["omega"]), (u, ranges["u"]["torque"]):
+for variable, (low, high) in (x[1, :], ranges["x0"][1]), (u, ranges["u"][0]):
     problem.subject_to(problem.bounded(low, variable, high))
 problem.solver("ipopt", {"print_time": False}, {"print_level": 0, "sb": "yes"})
 torques = problem.solve().value(u)

@@ -68,5 +68,5 @@ def statistics(states: Any, exact: np.ndarray, spans: Any) -> dict[str, float]:
 def check_times(horizon: float, shortest: float, count: int) -> np.ndarray:
     """Times that resolve a transient of length `shortest`, and that no mesh of steps lines up with."""
     even = (np.arange(count) + np.arange(count) * 0.618034 % 1) / count * horizon
-    early = np.geomspace(shortest, 4 * horizon / count, 24) if shortest < horizon / count else []
+    early = np.geomspace(shortest, 4 * horizon / count, 24 if shortest < horizon / count else 0)
     return np.unique(np.concatenate([even, early, [horizon]]))

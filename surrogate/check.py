@@ -59,7 +59,7 @@ def _gradient_errors(phi: Surrogate, solver: Solver, rows: Rows, spans: np.ndarr
     A gradient that all but vanishes counts as a thousandth of the usual size.
     """
     groups = [group for group in ("x0", "theta", "u") if rows[group].size]
-    call = as_call(rows) | {"t": np.linspace(0, phi.stepper.horizon, 9)[1:]}
+    call: dict[str, Any] = as_call(rows) | {"t": np.linspace(0, phi.stepper.horizon, 9)[1:]}
     ours, exact = (flow.compile().jacobians(**call, wrt=groups) for flow in (phi, solver))
     errors = {}
     for group in groups:

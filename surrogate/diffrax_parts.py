@@ -37,7 +37,7 @@ def rodas4(system: System, h: Array, x: Array, p: Array) -> tuple[Array, Array]:
     factors = lu_factor(jnp.eye(len(x), dtype=x.dtype) / (RODAS_GAMMA * h) - slopes)
     a, c = (np.array([[*row, *[0] * (6 - len(row))] for row in rows], x.dtype) for rows in (RODAS_A, RODAS_C))
 
-    def stage(stages: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+    def stage(stages: Array, row: Any) -> tuple[Array, Array]:
         point = x + row[1] @ stages
         return stages.at[row[0]].set(lu_solve(factors, field(system, point, p) + row[2] @ stages / h)), point
 

@@ -119,13 +119,13 @@ class Noise(Table):
 class Control(Table):
     cost: Formula
     terminal_cost: Formula = "0"
-    steps: int = Field(100, ge=1, le=1_000_000)
-    lookahead: int = Field(20, ge=1, le=1_000)
+    steps: int = Field(default=100, ge=1, le=1_000_000)
+    lookahead: int = Field(default=20, ge=1, le=1_000)
     constraints: Annotated[
         list[Formula], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), Field(max_length=100)
     ] = []
-    checks: int = Field(8, ge=1, le=100)
-    risk: float = Field(0.05, gt=0, le=0.5)
+    checks: int = Field(default=8, ge=1, le=100)
+    risk: float = Field(default=0.05, gt=0, le=0.5)
     rate_limits: dict[Name, Positive] = {}
     setpoints: dict[Name, Number] = {}
     start: dict[Name, Annotated[Any, PlainValidator(_range_or_formula)]] = {}
@@ -140,13 +140,13 @@ class ModelFile(Table):
     t0: Annotated[Any, PlainValidator(lambda v: None if v is None else _instant(v))] = None
     clock: Range | None = None
     equations: dict[Name, Formula] = Field(min_length=1, max_length=MAX_STATES)
-    states: dict[Name, Range] = Field({}, max_length=MAX_STATES)
-    parameters: dict[Name, Range] = Field({}, max_length=MAX_STATES)
-    inputs: dict[Name, Range] = Field({}, max_length=MAX_STATES)
-    constants: dict[Name, Formula] = Field({}, max_length=MAX_NAMES)
-    definitions: dict[Name, Formula] = Field({}, max_length=MAX_NAMES)
-    initial: dict[Name, Formula] = Field({}, max_length=MAX_STATES)
-    outputs: dict[Name, Formula] = Field({}, max_length=MAX_STATES)
+    states: dict[Name, Range] = Field(default={}, max_length=MAX_STATES)
+    parameters: dict[Name, Range] = Field(default={}, max_length=MAX_STATES)
+    inputs: dict[Name, Range] = Field(default={}, max_length=MAX_STATES)
+    constants: dict[Name, Formula] = Field(default={}, max_length=MAX_NAMES)
+    definitions: dict[Name, Formula] = Field(default={}, max_length=MAX_NAMES)
+    initial: dict[Name, Formula] = Field(default={}, max_length=MAX_STATES)
+    outputs: dict[Name, Formula] = Field(default={}, max_length=MAX_STATES)
     control: Control | None = None
 
 

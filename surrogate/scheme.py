@@ -34,9 +34,9 @@ class Scheme(Record, abc.ABC):
     method: str
     order: int = Field(ge=0, le=MAX_ORDER)
     step: float = Field(gt=0)
-    first_step: float | None = Field(None, gt=0)
-    growth: float = Field(1.0, ge=1)
-    centres: list[float] = Field([], max_length=MAX_STATES + 1)
+    first_step: float | None = Field(default=None, gt=0)
+    growth: float = Field(default=1.0, ge=1)
+    centres: list[float] = Field(default=[], max_length=MAX_STATES + 1)
 
     @abc.abstractmethod
     def expand(self, system: System, h: Node) -> list[Node]:
@@ -60,7 +60,7 @@ class Scheme(Record, abc.ABC):
 
     def mesh(self, horizon: float) -> list[float]:
         """The lengths of the steps that cover the horizon."""
-        steps, covered, h = [], 0.0, self.first_step or self.step
+        steps, covered, h = list[float](), 0.0, self.first_step or self.step
         while covered < horizon:
             if len(steps) == MAX_STEPS:
                 raise InputError(f"A surrogate may take {MAX_STEPS:,} steps; shorten the horizon.")

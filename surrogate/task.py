@@ -118,11 +118,12 @@ class Task:
 
     def draw_starts(self, rng: np.random.Generator, theta: np.ndarray) -> np.ndarray:
         """One first state for each row of `theta`."""
-        drawn = rng.uniform(*self._ranges.T, (len(theta), len(self.states)))
+        drawn = rng.uniform(self._ranges[:, 0], self._ranges[:, 1], (len(theta), len(self.states)))
         starts = self._start.on_arrays(drawn.T, theta.T).T
         if not np.isfinite(starts).all():
             raise InputError("[control.start] gives a state that is not finite; check its formulas.")
         return starts
 
     def draw_parameters(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        return rng.uniform(*self.parameter_ranges.T, (count, len(self.parameters)))
+        low, high = self.parameter_ranges.T
+        return rng.uniform(low, high, (count, len(self.parameters)))

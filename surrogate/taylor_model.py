@@ -40,7 +40,7 @@ class TaylorModel(Scheme):
 
     method: Literal["default"] = "default"
     base: Literal["taylor", "rosenbrock"] = "taylor"
-    probe: float | None = Field(None, ge=0.1, le=1)
+    probe: float | None = Field(default=None, ge=0.1, le=1)
     terms: list[Term] = Field(max_length=64)
     network: Network | None = None
 

@@ -98,7 +98,7 @@ def test_doctor_checks_the_cpu(run):
         ("fit decay.toml missing.csv", "Cannot read"),
         ("control duffing", "no [control] table"),
         ("control swingup --env Pendulum-v9", "Pendulum"),
-        ("control swingup --env CartPole-v1", "CartPole-v1"),
+        ("control swingup --env CartPole-v1", "[cos, sin, omega]"),
         ("control swingup --known mas=1", "Did you mean 'mass'"),
     ],
 )

@@ -1,6 +1,7 @@
 """Evolution equations, against their exact solutions."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -45,7 +46,7 @@ def test_the_whole_range_is_within_tol_and_the_start_is_exact(exact):
 
 def test_the_plain_pinn_reports_the_error_that_it_has(monkeypatch, tmp_path):
     monkeypatch.setenv("TMPINN_CACHE", str(tmp_path))
-    monkeypatch.setitem(rounds._PLAIN_ADAM, "iterations", 2_000)
+    monkeypatch.setattr(rounds, "_PLAIN_ADAM", replace(rounds._PLAIN_ADAM, iterations=2_000))
     field = train(load("transport"), method="pinn", progress=False)
     assert field.report.tol is None and worst_error(field, transport) == pytest.approx(field.report.error, rel=0.5)
     assert field.report.error < 0.5

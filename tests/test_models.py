@@ -77,7 +77,7 @@ def test_declared_names_win_and_sympy_gives_the_same_model():
     ],
 )
 def test_lie_derivatives_are_sympys(equations):
-    x, y, a = sympy.symbols("x y a")
+    x, y = sympy.symbols("x y")
     rates = [sympy.sympify(text) for text in equations.values()]
     wanted, point = sympy.Matrix([x, y]), {"x": 0.7, "y": 1.3, "a": 0.4}
     for found in System(equations, parameters={"a": (0, 1)}).lie_derivatives(3):

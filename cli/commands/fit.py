@@ -42,7 +42,12 @@ def command(
     if output is not None:
         require_writable(output, model, data)
     loaded = load_model(model)
-    reading = {"columns": assignments("--column", column), "sheet": sheet, "decimal": decimal, "dates": dates}
+    reading: dict[str, Any] = {
+        "columns": assignments("--column", column),
+        "sheet": sheet,
+        "decimal": decimal,
+        "dates": dates,
+    }
     result = fit(
         loaded,
         data,

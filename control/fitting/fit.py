@@ -96,7 +96,7 @@ def fit(
     system = system if t0 is None else system.replace(t0=t0)
     unknowns = declared_unknowns(system, fixed or {})
     require_known("--shared", shared, unknowns.names, "unknown")
-    table = read_table(data, column_names(system) + [group] * (group is not None), **reading)
+    table = read_table(data, column_names(system) + ([] if group is None else [group]), **reading)
     dataset = arrange(system, table, group, errors, sigma or {}, inputs == "linear" and bool(system.inputs))
     problem = Problem(system, unknowns, dataset.outputs, errors, dataset.records)
     mask = np.isin(unknowns.names, shared) & unknowns.free

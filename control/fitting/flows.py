@@ -32,7 +32,8 @@ _KEPT_DOMAINS = 16
 def _solver(system: System, ramped: bool, span: float | None, stiff: bool, exact: bool) -> Stage:
     """A solver limits its steps to a share of the horizon, so as not to skip a pulse in the forcing."""
     system = (with_ramps(system) if ramped else system).replace(horizon=span and span / (16 if exact else 4))
-    return Stage(Solver(system, rtol=_SOLVERS[exact][0], stiff=stiff, max_steps=_SOLVERS[exact][1 + stiff]))
+    rtol, explicit_steps, implicit_steps = _SOLVERS[exact]
+    return Stage(Solver(system, rtol=rtol, stiff=stiff, max_steps=implicit_steps if stiff else explicit_steps))
 
 
 def on_solvers(problem: Problem) -> tuple[Problem, Problem]:
@@ -152,14 +153,14 @@ def _settled(key: str, horizon: float, edges: np.ndarray, signed: np.ndarray) ->
     grid = 2.0 ** np.floor(np.log2(width / 4))
     low, high = np.floor((edges[0] - width / 4) / grid) * grid, np.ceil((edges[1] + width / 4) / grid) * grid
     roomy = np.column_stack([np.where(signed, low, np.maximum(low, 0)), high])
-    proposal = [float(f"{horizon * 1.06:.2g}"), roomy.tolist()]
+    proposal = float(f"{horizon * 1.06:.2g}"), roomy.tolist()
     for place in range(_KEPT_DOMAINS):
         longest, ranges = json.loads(cached("fit-domains", f"{place} {key}", lambda: json.dumps(proposal).encode()))
         low, high = np.transpose(ranges)
         covers = (low <= edges[0]).all() and (high >= edges[1]).all() and (high - low <= 8 * width).all()
         if covers and 0.7 * horizon <= longest <= 2 * horizon:
             return longest, ranges
-    return proposal[0], proposal[1]
+    return proposal
 
 
 Ranges = tuple[tuple[float, ...], ...]

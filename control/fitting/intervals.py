@@ -24,7 +24,7 @@ def add_profiles(
     An end that lies on a bound means that the data do not limit the unknown on that side.
     """
     unknowns, blocks = problem.unknowns, len(groups) if shared.any() else 1
-    free = np.flatnonzero(unknowns.free)
+    free = np.flatnonzero(unknowns.free).tolist()
     targets = [
         (row, column)
         for row, estimate in enumerate(estimates)
@@ -33,7 +33,7 @@ def add_profiles(
     ]
     size = max(1, 5_000 // blocks)
     for first in range(0, len(targets), size):
-        rows, columns = np.repeat(targets[first : first + size], 2, axis=0).T
+        rows, columns = np.array(targets[first : first + size]).repeat(2, axis=0).T
         ends = _profile_ends(problem, groups, optimum, estimates, shared, rows, columns).reshape(-1, 2)
         for row, column, interval in zip(rows[::2], columns[::2], ends.tolist(), strict=True):
             for estimate in estimates if shared[column] else [estimates[row]]:

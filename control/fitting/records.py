@@ -73,8 +73,10 @@ class Records:
     def take(self, groups: np.ndarray) -> Records:
         rows = self.rows(groups)
         offsets = np.append(0, np.cumsum(np.diff(self.offsets)[groups]))
-        arrays = (array[rows] for array in (self.clock, self.measured, self.inputs, self.source))
-        return Records(offsets, *arrays, self.given[groups], self.weights, self.linear)
+        clock, measured, inputs, source = (
+            array[rows] for array in (self.clock, self.measured, self.inputs, self.source)
+        )
+        return Records(offsets, clock, measured, inputs, source, self.given[groups], self.weights, self.linear)
 
     def pieces(self, longest: float | np.ndarray) -> np.ndarray:
         return np.maximum(np.ceil(self.duration / longest - 1e-9), 1)

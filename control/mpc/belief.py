@@ -31,7 +31,7 @@ def first_belief(model: Model, known: Mapping[str, float] | None, prior: Any) ->
     low, high = task.parameter_ranges.T.copy()
     theta = task.draw_parameters(rng, _DRAWS)
     # A range over decades says that the order of magnitude is unknown.
-    for i in np.flatnonzero((low > 0) & (high > 10 * low)):
+    for i in np.flatnonzero((low > 0) & (high > 10 * low)).tolist():
         theta[:, i] = np.geomspace(low[i], high[i], _DRAWS)[rng.permutation(_DRAWS)]
     if prior is not None:
         fitted, values, covariance = _fitted(load_prior(prior), names)

@@ -79,17 +79,14 @@ class MPC:
         self._margins = np.zeros((stages, checks * constraints))
         problem = Problem(model.planning_kernels, given, limits, model.times.copy(), self._margins, self._offsets)
         width, moving = len(given) + m + 1, nz + constraints
-        buffers = Buffers(
-            *(np.zeros((stages * checks, size)) for size in (width, 1 + moving, 1 + moving * nv)),
-            *(np.zeros((stages + 1, size)) for size in (width, 1 + nv + nv * nv)),
-            np.zeros_like(self._margins),
-            np.zeros((stages, constraints, 2)),
-        )
+        shapes: list[tuple[int, ...]] = [(stages * checks, size) for size in (width, 1 + moving, 1 + moving * nv)]
+        shapes += [(stages + 1, width), (stages + 1, 1 + nv + nv * nv), self._margins.shape, (stages, constraints, 2)]
+        buffers = Buffers(*map(np.zeros, shapes))
         buffers.checks[:, nv], buffers.stages[-1, nv] = np.tile(model.times, stages), 1
         quadratic, rows = allocate(stages, nz, m, checks * constraints + len(offsets))
         rows.slopes[:, checks * constraints :, 1 : 1 + nv] = slopes
         rows.columns[:, 1:, checks * constraints : rows.slopes.shape[1]] = slopes.T
-        shapes = (stages + 1, nv), (stages, m, 1 + nv), self._margins.shape, rows.reached.shape, SWEEPS + 1
+        shapes = [(stages + 1, nv), (stages, m, 1 + nv), self._margins.shape, rows.reached.shape, (SWEEPS + 1,)]
         self._plan, self._rival, self._trial = (Plan(*map(np.zeros, shapes)) for _ in range(3))
         self._workspace = problem, buffers, quadratic, rows
         self._optimise = entry(optimise, *self._workspace, self._plan, self._trial, 0)

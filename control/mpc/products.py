@@ -5,7 +5,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+from ...surrogate.native.from_numba import intrinsic
 
 _LANES = 8
 
@@ -34,7 +35,8 @@ def multiply(_: Any, out: Any, start: Any, left: Any, scale: Any, right: Any, ro
             return builder.bitcast(place(argument, *index), vector.as_pointer())
 
         def each(argument: int) -> Any:
-            return cgutils.for_range_slice(builder, *cgutils.unpack_tuple(builder, values[argument]), word(1))
+            first, last = cgutils.unpack_tuple(builder, values[argument])
+            return cgutils.for_range_slice(builder, first, last, word(1))
 
         width = builder.extract_value(context.make_array(kinds[0])(context, builder, values[0]).shape, 1)
         total = cgutils.alloca_once(builder, vector)

@@ -39,7 +39,7 @@ def allocate(stages: int, states: int, inputs: int, rows: int) -> tuple[Quadrati
     size = 1 + states + inputs
     width, count = padded(size), padded(rows)
     shapes = (stages, 1 + states, width), (stages + 1, size, width), (stages, 2, inputs), (stages + 1, width)
-    model = Quadratic(*map(np.zeros, shapes), np.zeros((3, size, width)))
+    model = Quadratic(*map(np.zeros, (*shapes, (3, size, width))))
     model.dynamics[:, 0, 0] = model.step[:, 0] = 1
     limits = Inequalities(
         *map(np.zeros, [(stages, rows, width), (stages, size, count), (stages, count), (7, stages, count)])

@@ -96,7 +96,7 @@ class _Generator:
         before, line = b.fall_into(head), b.reserve()
         names = [b.name() for _ in first]
         self.known.update(zip(program.carry, names, strict=True))
-        going = b.compare("ogt", *self.compute([program.again]), 0.0)
+        going = b.compare("ogt", self.compute([program.again])[0], 0.0)
         allowed = b.emit(f"icmp slt i64 {index}, {program.passes}")
         b.do(f"br i1 {b.emit(f'and i1 {b.any(going)}, {allowed}')}, label {body}, label {done}")
         b.begin(body)

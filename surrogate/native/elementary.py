@@ -15,7 +15,7 @@ from .builder import Builder, Value, conversion
 
 _PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459")
 _LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412068001")
-_FORMATS = {32: np.finfo(np.float32), 64: np.finfo(np.float64)}
+_FORMATS: dict[int, np.finfo] = {32: np.finfo(np.float32), 64: np.finfo(np.float64)}
 
 # The k-th Taylor coefficient of a series in z, and the interval of z.
 _SERIES: dict[str, tuple[Callable[[int], Fraction], str, str]] = {
@@ -36,7 +36,8 @@ def _coefficients(series: str, bits: int) -> list[float]:
     chebyshev = [[Fraction(1)], [shift, slope]]
     while len(chebyshev) < len(taylor):
         before, last = chebyshev[-2:]
-        rows = zip([*last, 0], [0, *last], [*before, 0, 0], strict=True)
+        zero = Fraction()
+        rows = zip([*last, zero], [zero, *last], [*before, zero, zero], strict=True)
         chebyshev.append([2 * (shift * a + slope * b) - c for a, b, c in rows])
     for polynomial in chebyshev[: kept - 1 : -1]:
         weight = taylor[-1] / polynomial[-1]

@@ -3,9 +3,11 @@
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+# Its stubs count the typing context as an argument of the caller.
+intrinsic: Any = extending.intrinsic
 
 
 @intrinsic
@@ -14,15 +16,14 @@ def call_kernel(_: Any, address: Any, rows: Any, arrays: Any) -> Any:
 
     An array is `(size,)` if all rows share it, and else `(rows, size)`, with any strides.
     """
-    if not isinstance(arrays, types.BaseTuple) or not all(
-        isinstance(a, types.Array) and a.ndim in (1, 2) for a in arrays
-    ):
+    kinds = getattr(arrays, "types", [None])
+    if not all(isinstance(kind, types.Array) and kind.ndim in (1, 2) for kind in kinds):
         return None
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         word = ir.IntType(64)
         words = []
-        for kind, value in zip(arrays, cgutils.unpack_tuple(builder, values[2]), strict=True):
+        for kind, value in zip(kinds, cgutils.unpack_tuple(builder, values[2]), strict=True):
             array = context.make_array(kind)(context, builder, value)
             strides = cgutils.unpack_tuple(builder, array.strides)
             words += [

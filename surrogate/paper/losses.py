@@ -5,7 +5,7 @@ The network of a Taylor model then stands for T^(m+1) R_m / (m+1)!.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,9 +28,9 @@ Curve = Callable[[Array, int], list[Array]]
 class Point(NamedTuple):
     """`terms` holds c_0 to c_(m+1) at the start, which do not depend on the weights. They include the clock."""
 
-    terms: Array
-    p: Array
-    s: Array
+    terms: Any
+    p: Any
+    s: Any
 
 
 class Losses:

@@ -48,7 +48,8 @@ class Problem:
         inputs = np.hstack([x, p])
         self.centre, self.width = inputs.mean(axis=0), np.where(np.ptp(inputs, axis=0) > 0, inputs.std(axis=0), np.inf)
         remainder = np.maximum(np.abs(points.terms[:, -1, :n]).mean(axis=0), 1e-3 * self.span)
-        self.shift, self.gain = (np.zeros(n), remainder) if self.taylor else ((low + high) / 2, self.span / 2)
+        self.shift = np.zeros(n) if self.taylor else (low + high) / 2
+        self.gain = remainder if self.taylor else self.span / 2
         self.samples = (inputs - self.centre) / self.width, points
         self.weights = _first_weights(rng, inputs.shape[1], n, n if self.taylor else 1)
 

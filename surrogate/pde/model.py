@@ -36,8 +36,8 @@ Conditions = Annotated[dict[str, Formula], BeforeValidator(_conditions)]
 
 
 class Boundary(Table):
-    left: Conditions = Field({})
-    right: Conditions = Field({})
+    left: Conditions = Field(default={})
+    right: Conditions = Field(default={})
     periodic: bool = False
 
 
@@ -47,9 +47,9 @@ class EvolutionFile(Table):
     t0: Number = 0.0
     space: dict[Name, Range]
     equations: dict[Name, Formula] = Field(min_length=1, max_length=MAX_FIELDS)
-    parameters: dict[Name, Range] = Field({}, max_length=MAX_PARAMETERS)
-    constants: dict[Name, Formula] = Field({}, max_length=MAX_NAMES)
-    definitions: dict[Name, Formula] = Field({}, max_length=MAX_NAMES)
+    parameters: dict[Name, Range] = Field(default={}, max_length=MAX_PARAMETERS)
+    constants: dict[Name, Formula] = Field(default={}, max_length=MAX_NAMES)
+    definitions: dict[Name, Formula] = Field(default={}, max_length=MAX_NAMES)
     initial: dict[Name, Formula]
     boundary: Annotated[Boundary, BeforeValidator(lambda v: {v: True} if v == "periodic" else v)] = Boundary()
 

@@ -57,7 +57,7 @@ class Network(Record):
     onset: float = Field(gt=0)
     centre: list[float]
     spread: list[Annotated[float, Field(gt=0)]]
-    layers: list[Matrix] = Field([], max_length=16)
+    layers: list[Matrix] = Field(default=[], max_length=16)
 
     @property
     def exact_start(self) -> bool:

@@ -194,6 +194,7 @@ def _integrate(
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", ODEintWarning)
         lines = _Lines(model, theta, t, cells)
+        atol: float | np.ndarray
         if coarse is None:
             rtol, atol = tolerance, tolerance * (np.abs(lines.start).max() or 1) / 100
         else:

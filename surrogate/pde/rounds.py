@@ -27,7 +27,7 @@ _CORRECTIONS, _EVEN_ODDS = 3, 1
 # Room for the parameters that validation does not try.
 _MARGIN = 0.7
 _PLAIN_WIDTHS, _PLAIN_SAMPLES = (64, 64), 16_384
-_PLAIN_ADAM = {"iterations": 10_000, "rate": 3e-3, "final_rate": 1e-5, "batch": 256}
+_PLAIN_ADAM = Adam(10_000, rate=3e-3, final_rate=1e-5, batch=256)
 
 
 def train_and_validate(model: Evolution, device: jax.Device, progress: bool, tol: float | None, seed: int) -> Field:
@@ -40,9 +40,9 @@ def train_and_validate(model: Evolution, device: jax.Device, progress: bool, tol
     known = solved(np.vstack([validation.corners(model, rng), validation.inner_points(model, 2, rng)]))
     loss = Loss(model, _blank_network(model, known, "default" if tol else "pinn"), known)
     if tol is None:
-        network = _plain_pinn(loss, rng, device, progress)
-        found = validation.errors(model, network, known + solved(validation.inner_points(model, 8, rng)))
-        return Field(model, network, validation.report(found, tol, seed))
+        plain = _plain_pinn(loss, rng, device, progress)
+        found = validation.errors(model, plain, known + solved(validation.inner_points(model, 8, rng)))
+        return Field(model, plain, validation.report(found, tol, seed))
     rounding = np.finfo(np.float32).eps * (1 + np.max(np.abs(loss.network.centre) / loss.network.scale))
     double = device.platform == "cpu" and 1e3 * rounding > tol
     search = _Search(loss, rng, device, np.float64 if double else np.float32)
@@ -55,7 +55,7 @@ def train_and_validate(model: Evolution, device: jax.Device, progress: bool, tol
                 if found[:, 0].max() <= tol:
                     return Field(model, network, validation.report(found, tol, seed))
                 known.append([*known, *fresh][found[:, 0].argmax()])
-            search.record(found[:, 0].max(), known[min(found[:, 0].argmax(), len(known) - 1)].theta)
+            search.record(found[:, 0].max(), known[min(int(found[:, 0].argmax()), len(known) - 1)].theta)
             bar.set_postfix_str(f"error {search.best[0]:.1e}, tol {tol:g}", refresh=False)
             bar.update()
     error, theta = search.best
@@ -107,7 +107,7 @@ class _Search:
 def _plain_pinn(loss: Loss, rng: np.random.Generator, device: jax.Device, progress: bool) -> Network:
     layers, samples = _widened(loss, [], _PLAIN_WIDTHS, rng), loss.draw(_PLAIN_SAMPLES, rng)
     label = f"Training {loss.model.name}" if progress else None
-    layers, _ = optimise(loss, layers, samples, Adam(**_PLAIN_ADAM), device, label)
+    layers, _ = optimise(loss, layers, samples, _PLAIN_ADAM, device, label)
     return loss.network.with_weights(layers)
 
 

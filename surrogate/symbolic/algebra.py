@@ -80,7 +80,7 @@ def without_false_poles(states: Sequence[Node], rates: Sequence[Node]) -> list[N
         args = tuple(new[arg] for arg in node.args)
         new[node] = node if args == node.args else apply(node.op, *args)
         if node.op == "div" and node.args[1].op in ("add", "sub", "neg", "mul") and node.args[1] in moving:
-            new[node] = _guarded_quotient(*args, states) or new[node]
+            new[node] = _guarded_quotient(args[0], args[1], states) or new[node]
     return [new[rate] for rate in rates]
 
 
@@ -101,7 +101,7 @@ def _guarded_quotient(top: Node, bottom: Node, states: Sequence[Node]) -> Node |
 
 
 def _factors(node: Node) -> list[Node]:
-    found, pending = [], [node]
+    found, pending = list[Node](), [node]
     # Shared products could unfold into exponentially many factors.
     while pending and len(found) < 32:
         part = pending.pop()

@@ -86,7 +86,7 @@ def require_regular_paths(system: System, domain: Domain, rows: Rows, times: np.
         when = times[1 + crossing.any(axis=0).argmax()]
         raise TrainingError(
             f"The equation of {pole[0]} becomes singular: it divides by zero before t = {when:.3g}. "
-            f"Shorten the horizon, or {suspects(domain, rows, crossing.any(axis=1))}."
+            f"Shorten the horizon, or {suspects(domain, rows, crossing.sum(axis=1) > 0)}."
         )
 
 

@@ -50,12 +50,12 @@ def gauss_rule(count: int) -> tuple[np.ndarray, np.ndarray]:
 def zero_residual(system: System, steps: Steps, guess: np.ndarray) -> np.ndarray:
     """The states at `gauss_rule`'s fractions whose residual vanishes. NaN where the sweeps diverge."""
     _, integrate = gauss_rule(guess.shape[1] - 1)
-    states, first = guess, None
-    for _ in range(_SWEEPS):
+    states, first = guess, np.zeros(1)
+    for sweep in range(_SWEEPS):
         rates = system.field.on_arrays(states[:, :-1], steps.p)
         previous, states = states, steps.x[:, None] + steps.h * (integrate @ rates)
         change = np.abs((states - previous) / steps.scale[:, None]).max(axis=(0, 1))
-        first = change if first is None else first
+        first = first if sweep else change
         if np.mean(change > 1e-4 * first + 1e-15) < 0.002:
             break
     return np.where(change <= 0.1 * first + 1e-14, states, np.nan)
@@ -96,7 +96,7 @@ class StepLoss:
             matrix[:, :rows, -1], matrix[:, -1, -1] = reached.reshape(rows, -1).T, missed
         failed = ~(np.abs(matrix) < 1e30).all(axis=(1, 2))
         matrix[failed] = 0
-        triangles = np.linalg.qr(matrix, mode="r")
+        triangles = np.asarray(np.linalg.qr(matrix, mode="r"))
         triangles[failed] = np.nan
         return triangles
 

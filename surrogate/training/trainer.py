@@ -195,7 +195,7 @@ class LevenbergMarquardt:
 
         def shaped(flat: np.ndarray) -> Tree:
             parts = zip(np.split(flat.astype(leaves[0].dtype), edges), leaves, strict=True)
-            return structure.unflatten([part.reshape(leaf.shape) for part, leaf in parts])
+            return jax.tree.unflatten(structure, [part.reshape(leaf.shape) for part, leaf in parts])
 
         def run(step: Callable[..., Any], flat: np.ndarray) -> Any:
             return step(residual, shaped(flat), samples)

@@ -66,6 +66,7 @@ def train_and_validate(
             count = max(1.5 * len(pilot.times), 3 * len(scheme.mesh(pilot.horizon)))
             return Validation(pilot.solver, domain, pilot.check_times(count, TRAJECTORIES), TRAJECTORIES, validating)
 
+        scheme: Scheme
         if method != "default":
             from ..paper.methods import train_scheme
 
