@@ -94,8 +94,8 @@ class _ForeignBatch(Batch):
         for kind, space, names in needs:
             if not isinstance(space, gymnasium.spaces.Box) or space.low.size != len(names):
                 raise InputError(
-                    f"The environment's {kind} is a {type(space).__name__} of shape {space.shape}, but {system.name} needs one real number for each "
-                    f"of [{', '.join(names)}]. Choose the environment that this model describes."
+                    f"The environment's {kind} is a {type(space).__name__} of shape {space.shape}, but {system.name} "
+                    f"needs a real number for each of [{', '.join(names)}]. Choose the environment of this model."
                 )
         actions: Any = needs[1][1]
         task = task_of(system)
@@ -103,7 +103,7 @@ class _ForeignBatch(Batch):
         if (task.input_low + slack < actions.low.ravel()).any() or (
             task.input_high - slack > actions.high.ravel()
         ).any():
-            raise InputError(f"The environment takes actions in {shorten(space)}; narrow [inputs] to match.")
+            raise InputError(f"The environment takes actions in {shorten(actions)}; narrow [inputs] to match.")
         for i, (env, seed) in enumerate(zip(envs, seeds, strict=True)):
             self._look(i, env.reset(seed=seed)[0])
 

@@ -42,12 +42,6 @@ def command(
     if output is not None:
         require_writable(output, model, data)
     loaded = load_model(model)
-    reading: dict[str, Any] = {
-        "columns": assignments("--column", column),
-        "sheet": sheet,
-        "decimal": decimal,
-        "dates": dates,
-    }
     result = fit(
         loaded,
         data,
@@ -63,7 +57,10 @@ def command(
         solver=solver,
         starts=starts,
         seed=seed,
-        **reading,
+        columns=assignments("--column", column),
+        sheet=sheet,
+        decimal=decimal,
+        dates=dates,
     )
     report = result.to_dict() if as_json or output else {}
     if not as_json:

@@ -165,7 +165,8 @@ def arrange(
             f"{table.place(source[row])}: {outputs[i]} is {measured[row, i]:g}, but {noise.requirement}."
         )
     for name in needed:
-        problems |= dict.fromkeys(np.flatnonzero(np.isnan(values[name][offsets[:-1]])), f"{name} has no value.")
+        empty = np.flatnonzero(np.isnan(values[name][offsets[:-1]]))
+        problems |= dict.fromkeys(empty, f"{name} has no value; fill in its column of {table.source}.")
     inputs = np.reshape([values[name] for name in system.inputs], (-1, len(clock))).T
     given = np.reshape([values[node.label][offsets[:-1]] for node in given_nodes(system)], (-1, len(labels))).T
     records = Records(offsets, clock, measured, inputs, source, given, _weights(system, outputs, sigma), linear)

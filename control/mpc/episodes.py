@@ -138,6 +138,10 @@ class _Log:
         self._note(batch.observations[row], batch.states[row])
         names = "observations", "states", "estimates", "standard_errors"
         traces = dict(zip(names, map(np.array, zip(*self._seen, strict=True)), strict=True))
+        for i, period in model.periods.items():
+            # No sensor tells whole turns apart, so the estimate is put on the plant's.
+            turns = np.nan_to_num(np.round((traces["states"][-1, i] - traces["estimates"][-1, i]) / period))
+            traces["estimates"][:, i] += period * turns
         truth = np.concatenate([batch.states[row], batch.parameters[row]])
         x, theta = np.split(np.where(np.isnan(truth), traces["estimates"][-1], truth), [len(estimator.state)])
         setpoints = list(self._agent.mpc.setpoints.values())
