@@ -12,7 +12,14 @@ def compiled(function: Callable[..., Any] | None = None, *, inline: bool = False
     `fast` lets sums and maxima run in vector registers, at the price of undefined results from NaN.
     """
     options: dict[str, Any] = {"cache": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-    decorate = numba.njit(forceinline=inline, fastmath=fast, **options)
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        dispatcher: Any = numba.njit(forceinline=inline, fastmath=fast, **options)(function)
+        # Numba would otherwise compile the function again for each constant that it is called with.
+        template = dispatcher.get_call_template
+        dispatcher.get_call_template = lambda kinds, named: template(tuple(map(numba.types.unliteral, kinds)), named)
+        return dispatcher
+
     return decorate(function) if function else decorate
 
 

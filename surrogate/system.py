@@ -50,7 +50,7 @@ def read_model_file(path: Path) -> dict[str, Any]:
         raise
     except (ValueError, RecursionError) as error:
         raise InputError(
-            f"{path} is not valid TOML: {error}. Formulas, and names such as θ, need straight quotes, and spaces must be plain."
+            f"{path} is not valid TOML: {error}. Use plain spaces, and straight quotes around formulas and θ."
         ) from None
 
 

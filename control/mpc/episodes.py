@@ -83,7 +83,8 @@ def run_episodes(
     options = {"parameters": parameters, "state": state, "setpoints": setpoints}
 
     def compute(rows: range) -> Iterator[dict[str, Any]]:
-        agents = [Agent(flow, known, prior, risk=risk) for _ in rows[:_BATCH]]
+        with progress_bar("Compiling the controller (slow only the first time)", min(len(rows), _BATCH), progress):
+            agents = [Agent(flow, known, prior, risk=risk) for _ in rows[:_BATCH]]
         for agent in agents:
             agent.mpc.set(setpoints)
         with progress_bar("Episodes", len(rows), progress and len(rows) > _BATCH) as bar:

@@ -81,7 +81,7 @@ def _follow(setup: Setup, state: Filter, row: int, outlook: Outlook, problem: Pr
         window.inputs[k, held - 1] = given[nz] + max(k - 2, 0) * problem.times[-1]
         for i in range(len(setup.low) - n, window.inputs.shape[1] - held):
             window.inputs[k, held + i] = given[nz + 1 + i]
-    linearise(setup, window, points, n, np.int64(0), stages + 1)
+    linearise(setup, window, points, n, 0, stages + 1)
 
 
 @compiled
@@ -115,5 +115,5 @@ def _forecast(setup: Setup, state: Filter, outlook: Outlook) -> None:
                     for i in range(n):
                         variance += work[1, i] ** 2 * process_noise(transitions, row, n, i, level)
                     pull_back(transitions, row, n, full, work[1], work[0])
-                variance += project(work, np.int64(1), np.int64(0), covariance, work)
+                variance += project(work, 1, 0, covariance, work)
                 spreads[k, end, c] = math.sqrt(variance) if variance < math.inf else 0.0

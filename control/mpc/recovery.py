@@ -43,7 +43,7 @@ def find_caution(
     # That was linear in both the news and the inputs. The equations have the last word.
     _share_needed(setup, state, outlook, problem, plan, stage, sensed + constraint * full, math.inf, escape)
     present_covariance(state, covariance)
-    scale = outlook.deviations / math.sqrt(project(work, np.int64(1), np.int64(0), covariance, work) + 1e-300)
+    scale = outlook.deviations / math.sqrt(project(work, 1, 0, covariance, work) + 1e-300)
     for i in range(len(covariance)):
         least = 0.2 * outlook.points[1, i] if i < n and setup.low[i] == 0 else setup.low[i]
         value = min(max(outlook.points[1, i] + scale * work[0, i], least), setup.high[i])
@@ -127,7 +127,7 @@ def _escapes(
         linearise(setup, window, points, n, k + 1, k + 2)
         for i in range(n):
             points[k + 2, i] = window.transitions[k + 2, 1 + i]
-    linearise(setup, window, points, n, np.int64(2), stage + 2)
+    linearise(setup, window, points, n, 2, stage + 2)
     for k in range(3, stage + 3):
         if not window.sensors[k, constraint] <= TOLERANCE:
             return False
