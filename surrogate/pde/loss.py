@@ -9,6 +9,7 @@ import numpy as np
 
 from ..paper.portable import PORTABLE
 from ..scope import CLOCK
+from ..symbolic.calculus import jacobian
 from ..symbolic.graph import ZERO, Function, dependents, ordered, substitute, variables
 from .model import Evolution
 from .network import Layers, Network, scaled_fields
@@ -17,6 +18,8 @@ from .reference import Solution
 
 INSIDE, LEFT, RIGHT, START = range(4)
 _EDGE, _LATE = 10.0, 0.5
+# The share of the growth rate that counts, since it seldom lasts, and the largest weight that it may give.
+_GROWTH, _MOST_GROWTH = 0.8, 100
 
 
 class Loss:
@@ -54,7 +57,7 @@ class Loss:
         self._known = Function(model.arguments, [*known, ZERO])
         self._residuals = Function([*inputs, *stand_ins], substitute(roots, dict(zip(known, stand_ins, strict=True))))
 
-    def draw(self, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    def draw(self, count: int, rng: np.random.Generator, guess: Network | None = None) -> dict[str, np.ndarray]:
         """Random samples, denser at early times and at the edges of every range."""
         model, early = self.model, self.network.onset / self.model.horizon
         unit = rng.random((2 + len(model.parameters), count))
@@ -70,11 +73,24 @@ class Loss:
         points = np.vstack([x, t, model.spread_out(unit[2:].T).T])
         # An early residual is large, but acts for a short time.
         weights = np.where(kinds == INSIDE, ((unit[1] + early) / (1 + early)) ** _LATE, _EDGE)
+        if guess is not None:
+            weights = weights * self._amplification(guess, points)
         return {name: values.swapaxes(0, 1) for name, values in self._streams(points).items()} | {
             # A term such as 1/x may be undefined at an end, where the equation is not used.
             "known": np.nan_to_num(self._known.on_arrays(points).T, nan=0, posinf=0, neginf=0),
             "weights": (kinds[:, None] == self.kinds) * weights[:, None],
         }
+
+    def _amplification(self, guess: Network, points: np.ndarray) -> np.ndarray:
+        """Where a reaction is unstable, as ahead of a front, a residual grows for the time that is left."""
+        model = self.model
+        slopes = [row[i] for i, row in enumerate(jacobian(model.rates, model.jets[0]))]
+        flat = substitute(slopes, {node: 0 for jet in model.jets[1:] for node in jet})
+        growth = Function([*model.arguments, *model.jets[0]], flat).on_arrays(
+            points, guess.evaluate(model, points)[0].T
+        )
+        exponent = _GROWTH * np.nan_to_num(growth).max(axis=0) * (model.period[1] - points[1])
+        return np.exp(np.clip(exponent, 0, math.log(_MOST_GROWTH)))
 
     def __call__(self, layers: Layers, sample: dict[str, Any]) -> Any:
         fields = scaled_fields(jnp, layers, sample, self.model.order)

@@ -96,7 +96,8 @@ class _Search:
     def _samples(self) -> dict[str, np.ndarray]:
         """One in four of a random pool, with better odds where the residual is large."""
         count, layers = self._count, jax.tree.map(self._dtype, self._layers)
-        pool = [jax.tree.map(self._dtype, self._loss.draw(count, self._rng)) for _ in range(4)]
+        guess = self._loss.network.with_weights(self._layers)
+        pool = [jax.tree.map(self._dtype, self._loss.draw(count, self._rng, guess)) for _ in range(4)]
         values = [residual_step(self._loss, *jax.device_put((layers, part), self._device)) for part in pool]
         misses = np.nan_to_num(np.abs(np.concatenate(values, dtype=float)).max(axis=1), posinf=0)
         odds = misses + _EVEN_ODDS * misses.mean() + 1e-300
