@@ -96,7 +96,8 @@ def mild():
 
 
 def stiff():
-    ends = {name: compare(case(name), everyone(case(name))) for name in STIFF}
+    kinds = [*OURS, *OWN_KERNELS, methods.NativeRosenbrock, methods.JaxRK4, methods.Diffrax]
+    ends = {name: compare(case(name), kinds) for name in STIFF}
     show_times("Stiff end points, ns a trajectory", ends)
     show_targets([
         ["RK4 in JAX / native, least", min(ratios(ends, "RK4, JAX")), 10],

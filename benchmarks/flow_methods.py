@@ -16,6 +16,7 @@ import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optimistix
 from scipy.integrate import solve_ivp
 
 from tmpinn.surrogate import Solver, Surrogate
@@ -33,6 +34,8 @@ from tmpinn.surrogate.taylor_model import TaylorModel
 ROWS, POINTS = 4096, 100
 STEP_COUNTS = sorted({round(1.02**k) for k in range(530)})
 TOLERANCES = [10 ** (-k / 4) for k in range(4, 41)]
+# Several times faster on these systems than diffrax's default root finder, which also stalls in float32.
+CHORD = diffrax.with_stepsize_controller_tols(optimistix.Chord)()
 
 
 def times_of(system, job):
@@ -217,7 +220,7 @@ class Diffrax(Jitted):
         solve = functools.partial(
             diffrax.diffeqsolve,
             term,
-            diffrax.Kvaerno5() if self.stiff else diffrax.Tsit5(),
+            diffrax.Kvaerno5(root_finder=CHORD) if self.stiff else diffrax.Tsit5(),
             0.0,
             system.horizon,
             None,
@@ -305,7 +308,7 @@ class Cvodes(Method):
         x, p = casadi.SX.sym("x", x0.shape[1]), casadi.SX.sym("p", theta.shape[1])
         rates = self.system.field([*casadi.vertsplit(x), *casadi.vertsplit(p)], operations_of(casadi, pow=casadi.power))
         options = {"reltol": tol, "abstol": tol * min(self.phi.report.spans), "disable_internal_warnings": True}
-        options |= {"show_eval_warnings": False}
+        options |= {"show_eval_warnings": False, "error_on_fail": False}
         if not self.stiff:
             options |= {"linear_multistep_method": "adams", "nonlinear_solver_iteration": "functional"}
         problem = {"x": x, "p": p, "ode": casadi.vertcat(*rates)}

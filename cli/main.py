@@ -1,5 +1,7 @@
 """The entry point: finds the commands, and turns errors into short messages."""
 
+import atexit
+import gc
 import importlib
 import pkgutil
 import sys
@@ -20,6 +22,9 @@ def application() -> typer.Typer:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Libraries make millions of lasting objects as they load. Searching those for cycles costs a fifth of a warm run.
+    gc.set_threshold(300_000)
+    atexit.register(gc.freeze)
     warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"
     try:
         application()(arguments, prog_name="tmpinn")
