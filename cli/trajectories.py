@@ -53,5 +53,5 @@ def _draw(result: Prediction, title: str, output: Path, as_json: bool) -> None:
             axis.plot(result.times, values.T, linewidth=1.5 if len(values) == 1 else 0.8)
         axis.set(xlabel="t", ylabel=name)
     if axes[0].collections:
-        axes[0].legend(frameon=False)
+        figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     save_picture(figure, output, as_json)

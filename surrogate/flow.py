@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from . import devices  # noqa: F401  (a Metal plugin must be set up before JAX starts)
 from .arguments import arrange, joined
+from .devices import on_cpu
 from .domain import Domain
 from .symbolic.program import Program
 from .system import System
@@ -39,8 +39,8 @@ class FlowMap(eqx.Module):
             return _checked(self, self._arranged(*given))
         arrays = arrange(self.system, np, _float_type(x0), *given)
         self.domain.require(arrays)
-        # Arrays that JAX already holds keep their device and sharding.
-        return self._eager(self._arranged(*given) if isinstance(x0, Array) else arrays)
+        # Arrays that JAX already holds keep their device and sharding. Others need not travel to an accelerator.
+        return self._eager(self._arranged(*given)) if isinstance(x0, Array) else on_cpu(self._eager)(arrays)
 
     def step(self, x0: Any, theta: Any = None, t: Any = None, u: Any = None, *, start: Any = None) -> Array:
         """The same call with no check of the domain, for optimisers, which cannot live with NaN."""
