@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from .arguments import arrange, joined
-from .devices import on_cpu
+from .devices import cpu, on_cpu
 from .domain import Domain
 from .symbolic.program import Program
 from .system import System
@@ -39,8 +39,9 @@ class FlowMap(eqx.Module):
             return _checked(self, self._arranged(*given))
         arrays = arrange(self.system, np, _float_type(x0), *given)
         self.domain.require(arrays)
-        # Arrays that JAX already holds keep their device and sharding. Others need not travel to an accelerator.
-        return self._eager(self._arranged(*given)) if isinstance(x0, Array) else on_cpu(self._eager)(arrays)
+        # Arrays that JAX holds elsewhere keep their device and sharding. Others need not travel to an accelerator.
+        elsewhere = isinstance(x0, Array) and x0.devices() != {cpu()}
+        return self._eager(self._arranged(*given)) if elsewhere else on_cpu(self._eager)(arrays)
 
     def step(self, x0: Any, theta: Any = None, t: Any = None, u: Any = None, *, start: Any = None) -> Array:
         """The same call with no check of the domain, for optimisers, which cannot live with NaN."""
