@@ -10,12 +10,15 @@ Needs casadi and heyoka: pip install ".[benchmarks]"
 """
 
 import functools
+import os
 import resource
 
 import common
 
 common.pin_to_one_core()
 common.use_empty_cache()
+# A step that diffrax will reject anyway must not stop the run.
+os.environ["EQX_ON_ERROR"] = "nan"
 
 import flow_methods as methods
 import numpy as np

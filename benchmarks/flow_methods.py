@@ -21,6 +21,7 @@ from scipy.integrate import solve_ivp
 
 from tmpinn.surrogate import Solver, Surrogate
 from tmpinn.surrogate.arguments import ELAPSED, argument_nodes
+from tmpinn.surrogate.devices import float64
 from tmpinn.surrogate.integrators import rk4_step
 from tmpinn.surrogate.native.flow import NativeFlow
 from tmpinn.surrogate.scheme import MAX_STEPS
@@ -34,7 +35,7 @@ from tmpinn.surrogate.taylor_model import TaylorModel
 ROWS, POINTS = 4096, 100
 STEP_COUNTS = sorted({round(1.02**k) for k in range(530)})
 TOLERANCES = [10 ** (-k / 4) for k in range(4, 41)]
-# Several times faster on these systems than diffrax's default root finder, which also stalls in float32.
+# Several times faster on these systems than diffrax's default root finder.
 CHORD = diffrax.with_stepsize_controller_tols(optimistix.Chord)()
 
 
@@ -133,7 +134,7 @@ class Jitted(Method):
     def prepare(self, setting, job, x0, theta, **variant):
         arrays = [jnp.asarray(np.ascontiguousarray(np.moveaxis(array, -1, self.axis))) for array in (x0, theta)]
         if isinstance(setting, float):
-            arrays, setting = [*arrays, jnp.float32(setting)], None
+            arrays, setting = [*arrays, jnp.asarray(setting, arrays[0].dtype)], None
         function = self._function(job, setting, **variant)
         return lambda: jax.block_until_ready(function(*arrays))
 
@@ -207,11 +208,24 @@ class JaxRK4(Jitted):
 
 
 class Diffrax(Jitted):
-    settings, most_rows = TOLERANCES, ROWS
+    settings = TOLERANCES
 
     def __init__(self, phi, stiff):
         super().__init__(phi, stiff)
-        self.name = "diffrax Kvaerno5" if stiff else "diffrax Tsit5"
+        self.name, self.most_rows = ("diffrax Kvaerno5", 512) if stiff else ("diffrax Tsit5", ROWS)
+
+    def prepare(self, tol, job, x0, theta):
+        """Kvaerno5's iterations stall in float32, so it gets float64."""
+        if not self.stiff:
+            return super().prepare(tol, job, x0, theta)
+        with float64():
+            call = super().prepare(tol, job, x0.astype(float), theta.astype(float))
+
+        def in_float64():
+            with float64():
+                return call()
+
+        return in_float64
 
     def solve(self, x0, theta, tol, job):
         # A tight bound on the steps keeps the buffers of reverse mode small.

@@ -4,7 +4,7 @@
     inverse   the relative error of C, from 200 exact points
 
 DeepXDE runs in the settings of "A Survey on Solving and Discovering Differential Equations Using Deep Neural
-Networks", with the exact inflow in place of its zero boundary, and in tuned ones. It takes about 20 minutes.
+Networks", with the exact inflow in place of its zero boundary, and in tuned ones. It takes about 25 minutes.
 Needs pip install deepxde torch
 """
 
