@@ -70,7 +70,7 @@ def values(phi, arguments):
 
 
 def derivatives(phi, arguments, transform=jax.jacfwd):
-    """The columns follow the arguments. First ones are by plain JAX, which shares no rule with the exports."""
+    """By plain JAX, which shares no rule of differentiation with the exports. The columns follow the arguments."""
     edges = np.cumsum([np.size(value[0]) for value in arguments.values()])[:-1]
 
     def flow(flat):
@@ -79,7 +79,7 @@ def derivatives(phi, arguments, transform=jax.jacfwd):
 
     points = np.float32(np.column_stack(list(arguments.values())))
     function = jax.jit(jax.vmap(transform(flow)))
-    return np.asarray((jax.export.export(function)(points).call if transform is jax.jacfwd else function)(points))
+    return np.asarray(jax.export.export(function)(points).call(points))
 
 
 class Library:
