@@ -77,14 +77,14 @@ def _batched(arrays: tuple[Array, ...], axes: tuple[int | None, ...], **settings
 def _in_jax(*arrays: Array, stepper: Stepper, along: Along) -> Array:
     def row(x: Array, p: Array, t: Array, *directions: Array) -> Array:
         if not directions:
-            return stepper.advance(x, p, t[0] if len(t) == 1 else t).reshape(len(t), -1)[
-                :, : len(stepper.system.states)
-            ]
+            with_clock = stepper.advance(x, p, t[0] if len(t) == 1 else t).reshape(len(t), -1)
+            return with_clock[:, : len(stepper.system.states)]
         place, point = along[len(directions) - 1], [x, p, t]
-        direction = jnp.broadcast_to(directions[-1], point[place].shape)
-        return jax.jvp(
-            lambda v: row(*point[:place], v, *point[place + 1 :], *directions[:-1]), [point[place]], [direction]
-        )[1]
+
+        def lower_order(moved: Array) -> Array:
+            return row(*point[:place], moved, *point[place + 1 :], *directions[:-1])
+
+        return jax.jvp(lower_order, [point[place]], [jnp.broadcast_to(directions[-1], point[place].shape)])[1]
 
     operands = ",".join(f"(a{i})" for i in range(len(arrays)))
     return jnp.vectorize(row, signature=f"{operands}->(a2,n)")(*arrays)

@@ -79,8 +79,9 @@ class _Library:
         error = [f"  {key}: {json.dumps(value)}" for key, value in (about["error"] or {}).items()]
         sizes = {"STATES": self.n, "PARAMETERS": self.sizes["theta"], "INPUTS": self.sizes.get("u", 0)}
         title = [f"{_SIGNATURE} x is the state of {about['name']} at time t after starting in x0."]
+        measured = ["Measured error:", *(error or ["  none"])]
         return "\n".join([
-            comment("\n".join([*title, about["description"], "", *rows, "", "Measured error:", *(error or [" none"])])),
+            comment("\n".join([*title, about["description"], "", *rows, "", *measured])),
             f"#ifndef TMPINN_{macro}_H\n#define TMPINN_{macro}_H\n",
             '#ifdef __cplusplus\nextern "C" {\n#endif\n',
             *(f"#define {macro}_{key} {size}" for key, size in (sizes | {"ARGUMENTS": self.count}).items()),

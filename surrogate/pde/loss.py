@@ -56,6 +56,9 @@ class Loss:
         stand_ins = variables("known", len(known))
         self._known = Function(model.arguments, [*known, ZERO])
         self._residuals = Function([*inputs, *stand_ins], substitute(roots, dict(zip(known, stand_ins, strict=True))))
+        slopes = [row[i] for i, row in enumerate(jacobian(model.rates, model.jets[0]))]
+        flat = substitute(slopes, {node: 0 for jet in model.jets[1:] for node in jet})
+        self._growth = Function([*model.arguments, *model.jets[0]], flat)
 
     def draw(self, count: int, rng: np.random.Generator, guess: Network | None = None) -> dict[str, np.ndarray]:
         """Random samples, denser at early times and at the edges of every range."""
@@ -84,11 +87,7 @@ class Loss:
     def _amplification(self, guess: Network, points: np.ndarray) -> np.ndarray:
         """Where a reaction is unstable, as ahead of a front, a residual grows for the time that is left."""
         model = self.model
-        slopes = [row[i] for i, row in enumerate(jacobian(model.rates, model.jets[0]))]
-        flat = substitute(slopes, {node: 0 for jet in model.jets[1:] for node in jet})
-        growth = Function([*model.arguments, *model.jets[0]], flat).on_arrays(
-            points, guess.evaluate(model, points)[0].T
-        )
+        growth = self._growth.on_arrays(points, guess.evaluate(model, points)[0].T)
         exponent = _GROWTH * np.nan_to_num(growth).max(axis=0) * (model.period[1] - points[1])
         return np.exp(np.clip(exponent, 0, math.log(_MOST_GROWTH)))
 
