@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.integrate import odeint
 
 from tmpinn.surrogate import System
-from tmpinn.surrogate.scope import CLOCK
+from tmpinn.surrogate.model.scope import CLOCK
 from tmpinn.surrogate.symbolic.graph import Function
 
 

@@ -20,17 +20,17 @@ import optimistix
 from scipy.integrate import solve_ivp
 
 from tmpinn.surrogate import Solver, Surrogate
-from tmpinn.surrogate.arguments import ELAPSED, argument_nodes
-from tmpinn.surrogate.devices import float64
-from tmpinn.surrogate.integrators import rk4_step
-from tmpinn.surrogate.native.flow import NativeFlow
-from tmpinn.surrogate.scheme import MAX_STEPS
+from tmpinn.surrogate.flow.compiled import NativeFlow
+from tmpinn.surrogate.learned.scheme import MAX_STEPS
+from tmpinn.surrogate.learned.taylor_model import TaylorModel
+from tmpinn.surrogate.model.arguments import ELAPSED, argument_nodes
+from tmpinn.surrogate.solver.tableaux import rk4_step
+from tmpinn.surrogate.support.devices import float64
 from tmpinn.surrogate.symbolic.calculus import jacobian
 from tmpinn.surrogate.symbolic.graph import ZERO, Function, dot, if_less, substitute, variables
 from tmpinn.surrogate.symbolic.jax_operations import JAX
 from tmpinn.surrogate.symbolic.operations import ARITHMETIC, ELEMENTARY
 from tmpinn.surrogate.symbolic.program import Program
-from tmpinn.surrogate.taylor_model import TaylorModel
 
 ROWS, POINTS = 4096, 100
 STEP_COUNTS = sorted({round(1.02**k) for k in range(530)})

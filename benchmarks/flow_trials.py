@@ -11,9 +11,9 @@ from common import seconds
 from flow_methods import ROWS, NativeSurrogate, times_of
 
 from tmpinn.surrogate import Solver, System, train
-from tmpinn.surrogate.accuracy import quantile, trajectory_errors
-from tmpinn.surrogate.stiffness import is_stiff
-from tmpinn.surrogate.training.sampling import draw
+from tmpinn.surrogate.measure.accuracy import quantile, trajectory_errors
+from tmpinn.surrogate.measure.sampling import draw
+from tmpinn.surrogate.solver.stiffness import is_stiff
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 

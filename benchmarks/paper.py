@@ -15,7 +15,7 @@ from paper_tables import LARGER, SEVEN, TABLES
 
 from tmpinn.cli.output import panels, save_picture
 from tmpinn.surrogate import Solver, System, train
-from tmpinn.surrogate.training.sampling import as_call, draw
+from tmpinn.surrogate.measure.sampling import as_call, draw
 
 TRAJECTORIES = 1_000
 TIMES_A_SECOND = 10

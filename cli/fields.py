@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..surrogate.errors import InputError, suggest
-from ..surrogate.files import write_atomically
+from ..surrogate.support.errors import InputError, suggest
+from ..surrogate.support.files import write_atomically
 from .output import announce, panels, print_json, print_table, save_picture
 
 if TYPE_CHECKING:
-    from ..control.field_fit import FieldFit
+    from ..control.fitting.field import FieldFit
     from ..surrogate.pde.field import Field
 
 MAX_TIMES = 20_000

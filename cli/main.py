@@ -9,7 +9,7 @@ import warnings
 
 import typer
 
-from ..surrogate.errors import InputError, SolverError, TrainingError
+from ..surrogate.support.errors import InputError, SolverError, TrainingError
 from . import commands
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ..surrogate.errors import InputError
+from ..surrogate.support.errors import InputError
 
 
 def load_model(model: str) -> Any:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ..surrogate.errors import InputError
+from ..surrogate.support.errors import InputError
 
 Model = Annotated[str, typer.Argument(help="A built-in name, a model file or a saved surrogate.", metavar="MODEL")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]

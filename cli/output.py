@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..surrogate.errors import InputError
-from ..surrogate.files import PathLike, write_atomically
+from ..surrogate.support.errors import InputError
+from ..surrogate.support.files import PathLike, write_atomically
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

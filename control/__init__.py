@@ -7,26 +7,26 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .agent import Agent as Agent
+    from .episodes import Episode as Episode
+    from .episodes import run_episodes as run_episodes
+    from .estimation.estimator import Estimator as Estimator
     from .fitting.fit import fit as fit
-    from .fitting.prior import load_prior as load_prior
     from .fitting.result import FitResult as FitResult
-    from .mpc.agent import Agent as Agent
-    from .mpc.episodes import Episode as Episode
-    from .mpc.episodes import run_episodes as run_episodes
-    from .mpc.estimator import Estimator as Estimator
-    from .mpc.planner import MPC as MPC
-    from .mpc.planner import Status as Status
+    from .planning.planner import MPC as MPC
+    from .planning.planner import Status as Status
+    from .prior import load_prior as load_prior
 
 _MODULES = {
-    "Agent": "mpc.agent",
-    "Episode": "mpc.episodes",
-    "Estimator": "mpc.estimator",
+    "Agent": "agent",
+    "Episode": "episodes",
+    "Estimator": "estimation.estimator",
     "FitResult": "fitting.result",
-    "MPC": "mpc.planner",
-    "Status": "mpc.planner",
+    "MPC": "planning.planner",
+    "Status": "planning.planner",
     "fit": "fitting.fit",
-    "load_prior": "fitting.prior",
-    "run_episodes": "mpc.episodes",
+    "load_prior": "prior",
+    "run_episodes": "episodes",
 }
 __all__ = list(_MODULES)
 

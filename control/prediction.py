@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..surrogate.errors import InputError, SolverError, suggest
-from ..surrogate.flow import FlowMap
+from ..surrogate.flow.interface import FlowMap
+from ..surrogate.model.system import System
+from ..surrogate.support.errors import InputError, SolverError, suggest
 from ..surrogate.symbolic.graph import Function, Node, free_variables
-from ..surrogate.system import System
-from .fitting.prior import Prior
+from .prior import Prior
 
 MAX_VALUES = 50_000_000
 

@@ -2,8 +2,8 @@
 
 import gymnasium
 
-from ..surrogate.system import System
-from ..surrogate.task import task_of
+from ..surrogate.model.system import System
+from ..surrogate.model.task import task_of
 from .single import ModelEnv
 from .vector import ModelVectorEnv
 

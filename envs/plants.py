@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from ..surrogate.errors import InputError, SolverError, shorten, suggest
-from ..surrogate.files import PathLike
+from ..surrogate.model.system import System
+from ..surrogate.model.task import named_numbers, task_of
+from ..surrogate.support.errors import InputError, SolverError, shorten, suggest
+from ..surrogate.support.files import PathLike
 from ..surrogate.symbolic.graph import Function, Node
-from ..surrogate.system import System
-from ..surrogate.task import named_numbers, task_of
 
 # Constraints are watched at this many instants a period, far more than a controller checks.
 WATCHED = 64
@@ -19,7 +19,7 @@ _UNBOUNDED = float(np.finfo(np.float32).max)
 
 class Plants:
     def __init__(self, model: System | PathLike, count: int) -> None:
-        from ..surrogate.solver import Solver  # registering the environments need not import JAX
+        from ..surrogate.solver.solver import Solver  # registering the environments need not import JAX
 
         self.system = system = model if isinstance(model, System) else System.load(model)
         self.task = task = task_of(system)

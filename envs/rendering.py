@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from ..surrogate.errors import InputError
+from ..surrogate.support.errors import InputError
 from ..surrogate.symbolic.graph import Function
 from .plants import Plants
 

@@ -5,8 +5,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from ..surrogate.files import PathLike
-from ..surrogate.system import System
+from ..surrogate.model.system import System
+from ..surrogate.support.files import PathLike
 from .plants import Plants
 from .rendering import Camera, rendering_metadata
 

@@ -9,9 +9,9 @@ from gymnasium.utils import seeding
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from ..surrogate.errors import InputError
-from ..surrogate.files import PathLike
-from ..surrogate.system import System
+from ..surrogate.model.system import System
+from ..surrogate.support.errors import InputError
+from ..surrogate.support.files import PathLike
 from .plants import Plants
 from .rendering import Camera, rendering_metadata
 

@@ -7,25 +7,25 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .errors import DomainError as DomainError
-    from .errors import InputError as InputError
-    from .errors import SolverError as SolverError
-    from .errors import TrainingError as TrainingError
-    from .flow import FlowMap as FlowMap
-    from .sharding import predict_sharded as predict_sharded
-    from .solver import Solver as Solver
-    from .surrogate import Surrogate as Surrogate
-    from .system import System as System
-    from .training.train import train as train
+    from .api import train as train
+    from .flow.interface import FlowMap as FlowMap
+    from .flow.sharding import predict_sharded as predict_sharded
+    from .learned.surrogate import Surrogate as Surrogate
+    from .model.system import System as System
+    from .solver.solver import Solver as Solver
+    from .support.errors import DomainError as DomainError
+    from .support.errors import InputError as InputError
+    from .support.errors import SolverError as SolverError
+    from .support.errors import TrainingError as TrainingError
 
 _MODULES = {
-    **dict.fromkeys(("DomainError", "InputError", "SolverError", "TrainingError"), "errors"),
-    "FlowMap": "flow",
-    "Solver": "solver",
-    "Surrogate": "surrogate",
-    "System": "system",
-    "predict_sharded": "sharding",
-    "train": "training.train",
+    **dict.fromkeys(("DomainError", "InputError", "SolverError", "TrainingError"), "support.errors"),
+    "FlowMap": "flow.interface",
+    "Solver": "solver.solver",
+    "Surrogate": "learned.surrogate",
+    "System": "model.system",
+    "predict_sharded": "flow.sharding",
+    "train": "api",
 }
 __all__ = list(_MODULES)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ...surrogate.errors import InputError
+from ...surrogate.support.errors import InputError
 from ..models import load_model
 from ..options import Json, Model, Seed, numbers, option
 from ..output import print_json
@@ -30,12 +30,12 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Run model predictive control on the task in a model's [control] table."""
-    from ...control.fitting.prior import load_prior
-    from ...control.mpc.episodes import run_episodes
+    from ...control.episodes import run_episodes
+    from ...control.prior import load_prior
     from ...surrogate import Solver, Surrogate, System, train
-    from ...surrogate.task import task_of
-    from ..control_plots import Film, draw_episodes
-    from ..control_report import print_summary, summarise
+    from ...surrogate.model.task import task_of
+    from ..plots.control import Film, draw_episodes
+    from ..reports.control import print_summary, summarise
 
     loaded = load_model(model)
     system = loaded.system if isinstance(loaded, Surrogate) else loaded

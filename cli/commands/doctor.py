@@ -9,7 +9,7 @@ from ..output import print_json, print_table
 
 def command(as_json: Json = False) -> None:
     """Show the devices, and check a training step on each against the CPU."""
-    from ...surrogate.checkup import checkup
+    from ...surrogate.doctor import checkup
 
     report = checkup()
     if as_json:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ...surrogate.errors import InputError
+from ...surrogate.support.errors import InputError
 from ..models import load_flow
 from ..options import Json, Model
 from ..output import announce, print_json, require_writable

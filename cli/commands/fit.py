@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ...surrogate.files import write_atomically
+from ...surrogate.support.files import write_atomically
 from ..models import load_model
 from ..options import Json, Model, Seed, assignments, numbers, option
 from ..output import announce, print_json, require_writable, to_json
@@ -37,7 +37,7 @@ def command(
     """Estimate parameters and starting values from a table of measurements."""
     from ...control.fitting.fit import fit
     from ...control.fitting.result import FitResult
-    from ..fit_report import print_fit
+    from ..reports.fit import print_fit
 
     if output is not None:
         require_writable(output, model, data)
@@ -69,7 +69,8 @@ def command(
         write_atomically(output, to_json(report) + "\n")
         announce(output, as_json)
     if plot:
-        from .. import fields, fit_plots
+        from .. import fields
+        from ..plots import fit as fit_plots
 
         draw: Any = fit_plots.draw_fit if isinstance(result, FitResult) else fields.draw_fit
         report["pictures"] = draw(result, Path(model).stem, as_json)

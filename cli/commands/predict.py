@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ...surrogate.errors import InputError
+from ...surrogate.support.errors import InputError
 from ..models import load_model
 from ..options import Json, Model, Seed, numbers
 from ..output import require_writable
@@ -48,7 +48,7 @@ def command(
     loaded, given = load_model(model), numbers("--set", settings)
     system, fitted = getattr(loaded, "system", loaded), None
     if prior:
-        from ...control.fitting.prior import load_prior
+        from ...control.prior import load_prior
 
         fitted = load_prior(prior, group)
     if not isinstance(system, surrogate.System):
@@ -60,7 +60,7 @@ def command(
         times = np.linspace(0, duration or system.horizon, points)
         return fields.predict(field, (fitted.values if fitted else {}) | given, times, output, as_json)
     from ...control.prediction import predict
-    from ..trajectories import write_trajectories
+    from ..plots.trajectories import write_trajectories
 
     if not (duration := duration or (fitted and fitted.duration) or system.horizon):
         raise InputError("The model has no horizon; give --duration.")

@@ -11,18 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from ...surrogate.errors import InputError, SolverError, shorten
-from ...surrogate.flow import FlowMap
-from ...surrogate.scope import require_known
-from ...surrogate.system import System
-from .intervals import add_bootstrap, add_profiles
+from ...surrogate.flow.interface import FlowMap
+from ...surrogate.model.scope import require_known
+from ...surrogate.model.system import System
+from ...surrogate.support.errors import InputError, SolverError, shorten
+from ..data.table import read_table
+from ..uncertainty.intervals import add_bootstrap, add_profiles
+from ..uncertainty.linear import summarize
 from .noise import noise_model
 from .optimum import Optimum, find_optimum
 from .problem import Problem, declared_unknowns
 from .records import Dataset, arrange, column_names
 from .result import FitResult, Source
-from .table import read_table
-from .uncertainty import summarize
 
 MAX_STARTS = MAX_BOOTSTRAP = 100_000
 _UNREACHABLE = "The equations cannot be integrated over the data from any start; check them, [initial] and the ranges."
@@ -132,7 +132,7 @@ def _fit_field(model: Any, data: Any, plain: bool, **options: Any) -> Any:
         raise InputError(f"fit takes a System, a surrogate or a model file, not {shorten(model)}.")
     if not plain:
         raise InputError("A model with a [space] table takes only a seed and the options for reading the table.")
-    from ..field_fit import fit_field
+    from .field import fit_field
 
     return fit_field(model, data, **options)
 

@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...surrogate.cache import cached
-from ...surrogate.errors import InputError, TrainingError
-from ...surrogate.flow import FlowMap
-from ...surrogate.solver import Solver
-from ...surrogate.system import System
+from ...surrogate.flow.interface import FlowMap
+from ...surrogate.model.system import System
+from ...surrogate.solver.solver import Solver
+from ...surrogate.support.cache import cached
+from ...surrogate.support.errors import InputError, TrainingError
 from .problem import Problem, Stage
 from .row import with_ramps
 
@@ -181,7 +181,7 @@ def _replaced(system: System, horizon: float, ranges: Ranges, parameters: Ranges
 @functools.lru_cache(maxsize=16)
 def _trained(system: System, progress: bool) -> Stage:
     """A failure is cached too, so that the next fit does not try again."""
-    from ...surrogate.training.train import train
+    from ...surrogate.api import train
 
     @functools.cache
     def trained() -> FlowMap:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...surrogate.errors import InputError, suggest
+from ...surrogate.support.errors import InputError, suggest
 from ...surrogate.symbolic.graph import ONE, Node, apply, if_less, maximum
 
 # Below this share of a measurement, a prediction counts as that share: a logarithm needs a floor.

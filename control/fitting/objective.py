@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...surrogate.devices import float64, on_cpu
-from ...surrogate.errors import InputError
+from ...surrogate.support.devices import float64, on_cpu
+from ...surrogate.support.errors import InputError
 from .least_squares import Solution
 from .minima import Minima
 from .problem import Problem

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ...surrogate.errors import TrainingError
-from ...surrogate.flow import FlowMap
-from ...surrogate.processes import across_processes
-from ...surrogate.solver import Solver
+from ...surrogate.flow.interface import FlowMap
+from ...surrogate.solver.solver import Solver
+from ...surrogate.support.errors import TrainingError
+from ...surrogate.support.processes import across_processes
 from .flows import on_solvers, on_surrogate
 from .least_squares import Solution, minimize
 from .minima import Minima

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...surrogate.errors import InputError
-from ...surrogate.flow import FlowMap
+from ...surrogate.flow.interface import FlowMap
+from ...surrogate.model.scope import require_known
+from ...surrogate.model.system import System
 from ...surrogate.native.kernel import Kernel
-from ...surrogate.scope import require_known
+from ...surrogate.support.errors import InputError
 from ...surrogate.symbolic.calculus import jacobian
 from ...surrogate.symbolic.graph import Function, variable
-from ...surrogate.system import System
 from .least_squares import Evaluate, NormalEquations
 from .noise import Noise
 from .records import Records, given_nodes

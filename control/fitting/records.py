@@ -9,13 +9,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from ...surrogate.errors import InputError, suggest
-from ...surrogate.scope import CLOCK, require_known
+from ...surrogate.model.scope import CLOCK, require_known
+from ...surrogate.model.system import System
+from ...surrogate.support.errors import InputError, suggest
 from ...surrogate.symbolic.graph import Node, free_variables
-from ...surrogate.system import System
-from .cells import days
+from ..data.cells import days
+from ..data.table import Table
 from .noise import Noise
-from .table import Table
 
 
 @dataclass(frozen=True)

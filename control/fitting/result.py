@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ...surrogate.errors import InputError
+from ...surrogate.support.errors import InputError
+from ..uncertainty.linear import Estimate
 from .problem import Problem
-from .uncertainty import Estimate
 
 _CURVE_POINTS = 400
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...surrogate.flow import FlowMap
+from ...surrogate.flow.interface import FlowMap
+from ...surrogate.model.scope import CLOCK
+from ...surrogate.model.system import System
 from ...surrogate.native.kernel import Kernel
-from ...surrogate.scope import CLOCK
 from ...surrogate.symbolic.calculus import jacobian
 from ...surrogate.symbolic.graph import (
     ZERO,
@@ -24,7 +25,6 @@ from ...surrogate.symbolic.graph import (
     variable,
     variables,
 )
-from ...surrogate.system import System
 from .noise import Noise
 
 # One pull takes a state that cannot be negative no nearer to zero than this share, since zero may absorb it.

@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..errors import InputError, shorten, suggest
-from ..files import PathLike, write_atomically
+from ..support.errors import InputError, shorten, suggest
+from ..support.files import PathLike, write_atomically
 from .c import c_files, to_c
 from .casadi import casadi_file, to_casadi
 from .interface import describe
@@ -14,7 +14,7 @@ from .onnx import to_onnx
 from .stablehlo import stablehlo_file, to_stablehlo
 
 if TYPE_CHECKING:
-    from ..surrogate import Surrogate
+    from ..learned.surrogate import Surrogate
 
 __all__ = ["FORMATS", "describe", "export", "format_named", "to_c", "to_casadi", "to_onnx", "to_stablehlo"]
 

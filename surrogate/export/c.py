@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import InputError
+from ..support.errors import InputError
 from ..symbolic.graph import variables
 from ..symbolic.program import Program
 from .c_code import Dialect, braced, comment, string
 from .interface import describe, exported_program, flat, float_type, identifier, operation_count
 
 if TYPE_CHECKING:
-    from ..surrogate import Surrogate
+    from ..learned.surrogate import Surrogate
 
 # Past this many operations compilers take minutes, so the Jacobians are computed a column at a time.
 MAX_JACOBIAN_OPERATIONS = 20_000

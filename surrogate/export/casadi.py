@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import InputError, optional_import
+from ..support.errors import InputError, optional_import
 from ..symbolic.graph import Function
 from ..symbolic.operations import ARITHMETIC, ELEMENTARY, Operations
 from .interface import Stages, describe, exported_program, float_type, identifier, unrolled_if_small
 
 if TYPE_CHECKING:
-    from ..surrogate import Surrogate
+    from ..learned.surrogate import Surrogate
 
 # A longer program keeps its loop, as an MX function that folds one SX step.
 MAX_UNROLLED_OPERATIONS = 100_000

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import InputError, shorten
+from ..support.errors import InputError, shorten
 from ..symbolic.graph import Function, Node, dependents, ordered, substitute, variables
 from ..symbolic.program import Program
 
 if TYPE_CHECKING:
-    from ..surrogate import Surrogate
+    from ..learned.surrogate import Surrogate
 
 
 def argument_groups(phi: Surrogate, clock: bool) -> list[str]:

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import optional_import
+from ..support.errors import optional_import
 from ..symbolic.graph import Function, if_less
 from ..symbolic.operations import ARITHMETIC, ELEMENTARY, Operations
 from .interface import Stages, describe, exported_program, flat, float_type, identifier, unrolled_if_small
 
 if TYPE_CHECKING:
-    from ..surrogate import Surrogate
+    from ..learned.surrogate import Surrogate
 
 # A longer program keeps its loop. Shorter ones avoid the Loop operator, which some consumers lack.
 MAX_UNROLLED_OPERATIONS = 5_000

@@ -10,14 +10,14 @@ import jax
 import jax.export
 import numpy as np
 
-from ..devices import float64
-from ..errors import optional_import
+from ..support.devices import float64
+from ..support.errors import optional_import
 from .interface import argument_groups, describe, float_type
 
 if TYPE_CHECKING:
     from jax.export import Exported
 
-    from ..surrogate import Surrogate
+    from ..learned.surrogate import Surrogate
 
 
 def to_stablehlo(phi: Surrogate, *, clock: bool = False, dtype: Any = np.float32) -> Exported:

@@ -12,9 +12,9 @@ import numpy as np
 
 from ..symbolic.graph import ordered
 from ..symbolic.program import Program
-from .codegen import generate
-from .machine import load, register_bits
-from .transfer import FROM_ARRAYS
+from .llvm.codegen import generate
+from .llvm.machine import load, register_bits
+from .llvm.transfer import FROM_ARRAYS
 
 # Below this many operations on bytes, about 0.3 ms, waking a thread costs more than it saves.
 _THREADED_WORK = 4e7

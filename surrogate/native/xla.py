@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array
 
 from .kernel import Kernel
-from .machine import load
-from .transfer import OPERAND_WORDS
+from .llvm.machine import load
+from .llvm.transfer import OPERAND_WORDS
 
 _TARGET = "tmpinn_kernel"
 

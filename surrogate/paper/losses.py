@@ -13,11 +13,11 @@ import numpy as np
 from jax import Array
 from scipy.special import roots_jacobi
 
+from ..learned.paper_network import horner
+from ..model.system import System
 from ..symbolic.calculus import taylor_coefficients
 from ..symbolic.graph import Function
-from ..system import System
-from .network import horner
-from .portable import PORTABLE
+from ..symbolic.metal_operations import PORTABLE
 
 QUADRATURE_NODES = 8
 

@@ -5,17 +5,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..accuracy import spans_of
-from ..domain import Domain
-from ..errors import TrainingError
-from ..solver import Solver
-from ..system import System
+from ..learned.paper_network import Weights, network_series, timeless_sums
+from ..learned.paper_scheme import TAYLOR_METHODS, PaperNetwork, PaperScheme
+from ..measure.accuracy import spans_of
+from ..measure.sampling import draw, variables_of
+from ..model.domain import Domain
+from ..model.system import System
+from ..optimise.trainer import Adam, optimise
+from ..solver.solver import Solver
+from ..support.errors import TrainingError
 from ..training.pilot import solve
-from ..training.sampling import draw, variables_of
-from ..training.trainer import Adam, optimise
 from .losses import Losses, Point
-from .network import Weights, network_series, timeless_sums
-from .scheme import TAYLOR_METHODS, PaperNetwork, PaperScheme
 
 UNITS = 64
 ITERATIONS = 8_000

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..domain import Domain
-from ..errors import DomainError, InputError
-from ..files import PathLike, write_atomically
-from ..schema import validated
-from ..scheme import Record
-from ..storage import Document
+from ..learned.scheme import Record
+from ..model.domain import Domain
+from ..model.schema import validated
+from ..support.document import Document
+from ..support.errors import DomainError, InputError
+from ..support.files import PathLike, write_atomically
 from . import validation
 from .model import Evolution
 from .network import Network

@@ -7,10 +7,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ..paper.portable import PORTABLE
-from ..scope import CLOCK
+from ..model.scope import CLOCK
 from ..symbolic.calculus import jacobian
 from ..symbolic.graph import ZERO, Function, dependents, ordered, substitute, variables
+from ..symbolic.metal_operations import PORTABLE
 from .model import Evolution
 from .network import Layers, Network, scaled_fields
 from .posedness import condition_size

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from ..errors import InputError, shorten
-from ..schema import MAX_NAMES, Formula, Name, Number, Positive, Range, Table, at, validated
-from ..scope import CLOCK, require_known, resolve
+from ..model.schema import MAX_NAMES, Formula, Name, Number, Positive, Range, Table, at, validated
+from ..model.scope import CLOCK, require_known, resolve
+from ..support.errors import InputError, shorten
 from ..symbolic.calculus import push_forward
 from ..symbolic.formula import FUNCTIONS, parse
 from ..symbolic.graph import ONE, Node, free_variables, ordered, substitute, variable

@@ -12,9 +12,9 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from ..errors import InputError
-from ..scheme import Record
-from ..scope import CLOCK
+from ..learned.scheme import Record
+from ..model.scope import CLOCK
+from ..support.errors import InputError
 from ..symbolic.calculus import push_forward
 from ..symbolic.graph import ONE, Function, Node, apply, substitute
 from .model import Evolution

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..errors import InputError
+from ..support.errors import InputError
 from ..symbolic.calculus import jacobian
 from ..symbolic.graph import Function, Node
 from .model import ENDS, Evolution

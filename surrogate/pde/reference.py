@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.integrate import ODEintWarning, odeint
 
-from ..errors import SolverError
+from ..support.errors import SolverError
 from ..symbolic.calculus import jacobian
 from ..symbolic.graph import Function, absolute, dot, variables
 from .model import Evolution

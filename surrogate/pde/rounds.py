@@ -8,10 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..devices import float64
-from ..errors import TrainingError
-from ..progress import progress_bar
-from ..training.trainer import Adam, LevenbergMarquardt, optimise, residual_step
+from ..optimise.trainer import Adam, LevenbergMarquardt, optimise, residual_step
+from ..support.devices import float64
+from ..support.errors import TrainingError
+from ..support.progress import progress_bar
 from . import validation
 from .field import Field
 from .loss import Loss

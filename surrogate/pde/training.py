@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
-from ..cache import cached
-from ..devices import training_device
-from ..errors import InputError
-from ..storage import Document
+from ..support.cache import cached
+from ..support.devices import training_device
+from ..support.document import Document
+from ..support.errors import InputError
 from .field import Field
 from .model import Evolution
 from .validation import DEFAULT_TOL

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from functools import partial, reduce
 
-from ..errors import InputError, shorten, suggest
+from ..support.errors import InputError, shorten, suggest
 from .graph import Node, absolute, apply, constant, if_less, maximum, minimum
 from .operations import ELEMENTARY
 

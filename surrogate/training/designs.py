@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
-from ..scheme import MAX_STEPS
-from ..stepping import LENGTH
+from ..learned.scheme import MAX_STEPS
+from ..learned.stepping import LENGTH
+from ..learned.taylor_model import TaylorModel
+from ..model.system import System
 from ..symbolic.graph import Node, constant, dependents, ordered
-from ..system import System
-from ..taylor_model import TaylorModel
 from .gates import capped, constant_gates
 from .pilot import Pilot
 from .residuals import StepLoss, Steps, step_errors

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..network import Feature, Network, activation, feature_nodes
-from ..stepping import LENGTH
+from ..learned.gate_network import Feature, Network, activation, feature_nodes
+from ..learned.stepping import LENGTH
+from ..model.system import System
+from ..optimise.trainer import LevenbergMarquardt, optimise
 from ..symbolic.graph import Function, Node
-from ..system import System
 from .residuals import Steps, step_errors
-from .trainer import LevenbergMarquardt, optimise
 
 SAMPLES = 1536
 _MAX_CANDIDATES = 300

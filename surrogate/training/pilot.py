@@ -4,18 +4,18 @@ from functools import cached_property
 
 import numpy as np
 
-from ..accuracy import SPAN_TRAJECTORIES, check_times, quantile, spans_of, trajectory_errors
-from ..domain import Domain
-from ..flow import FlowMap
+from ..flow.interface import FlowMap
+from ..learned.scheme import MAX_STEPS
+from ..measure.accuracy import SPAN_TRAJECTORIES, check_times, quantile, spans_of, trajectory_errors
+from ..measure.diagnosis import explain_failure, require_predictable, require_regular_paths, require_regular_ranges
+from ..measure.sampling import Rows, Style, as_call, draw, join, points_along, styles, take, variables_of
+from ..model.domain import Domain
+from ..model.system import System
 from ..native.kernel import Kernel
-from ..scheme import MAX_STEPS
-from ..solver import Solver
+from ..solver.solver import Solver
 from ..symbolic.calculus import taylor_coefficients
 from ..symbolic.graph import Function
-from ..system import System
-from .diagnosis import explain_failure, require_predictable, require_regular_paths, require_regular_ranges
 from .residuals import Steps
-from .sampling import Rows, Style, as_call, draw, join, points_along, styles, take, variables_of
 
 # The share of each kind of trajectory that must stay within a multiple of tol. The margins cover
 # the chance in a user's own sample, and in the times at which it is looked at.

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial import legendre
 
-from ..stepping import LENGTH
+from ..learned.stepping import LENGTH
+from ..learned.taylor_model import TaylorModel
+from ..model.system import System
 from ..symbolic.graph import Function
-from ..system import System
-from ..taylor_model import TaylorModel
 
 NODES = 10
 _SWEEPS = 30

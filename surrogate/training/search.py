@@ -12,14 +12,14 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from ..accuracy import deviations, quantile, trajectory_errors
-from ..errors import TrainingError
-from ..scheme import MAX_STEPS
-from ..surrogate import Surrogate
+from ..learned.scheme import MAX_STEPS
+from ..learned.surrogate import Surrogate
+from ..learned.taylor_model import TaylorModel
+from ..measure.accuracy import deviations, quantile, trajectory_errors
+from ..measure.diagnosis import suspects
+from ..support.errors import TrainingError
 from ..symbolic.graph import ordered
-from ..taylor_model import TaylorModel
 from .designs import SIZES, Family, Size, families
-from .diagnosis import suspects
 from .gates import GateProblem, candidate_features
 from .pilot import Pilot
 

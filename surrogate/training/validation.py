@@ -5,16 +5,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..accuracy import Report, quantile, statistics, trajectory_errors
-from ..domain import Domain
-from ..errors import TrainingError
-from ..progress import progress_bar
-from ..scheme import Scheme
-from ..solver import Solver
-from ..surrogate import Surrogate
-from ..system import System
+from ..learned.scheme import Scheme
+from ..learned.surrogate import Surrogate
+from ..measure.accuracy import Report, quantile, statistics, trajectory_errors
+from ..measure.sampling import as_call, draw, take
+from ..model.domain import Domain
+from ..model.system import System
+from ..solver.solver import Solver
+from ..support.errors import TrainingError
+from ..support.progress import progress_bar
 from .pilot import Pilot, run_once, solve
-from .sampling import as_call, draw, take
 from .search import Search
 
 TRAJECTORIES = 2_000

@@ -1,0 +1,88 @@
+"""What `tmpinn control` prints."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...control.episodes import Episode
+from ...surrogate.model.system import System
+from ...surrogate.model.task import task_of
+from ..output import print_table
+
+
+def summarise(system: System, episodes: Sequence[Episode]) -> dict[str, Any]:
+    task, n = task_of(system), len(system.states)
+    milliseconds = 1e3 * np.concatenate([episode.seconds for episode in episodes])
+    returns = [episode.total_reward for episode in episodes]
+    excess = np.max([episode.excess for episode in episodes], axis=0)
+
+    def by_name(values: np.ndarray) -> dict[str, float]:
+        return dict(zip(system.parameters, values.tolist(), strict=True))
+
+    return {
+        "model": system.name,
+        "seeds": [episode.seed for episode in episodes],
+        "returns": returns,
+        "mean_return": float(np.mean(returns)),
+        "final_observations": [episode.observations[-1] for episode in episodes],
+        "successes": sum(episode.success for episode in episodes) if task.goal else None,
+        "breaches": None if np.isnan(excess).any() else sum(episode.breached for episode in episodes),
+        "worst_excess": {
+            name: float(excess[np.array(task.constraint_names) == name].max()) for name in task.constraint_names
+        },
+        "step_ms": {
+            "mean": milliseconds.mean(),
+            "median": np.median(milliseconds),
+            "p99": np.percentile(milliseconds, 99),
+        },
+        "steps": {
+            "total": len(milliseconds),
+            "unconverged": sum(episode.unconverged for episode in episodes),
+            "infeasible": sum(episode.infeasible for episode in episodes),
+            "left_domain": sum(episode.left_domain for episode in episodes),
+        },
+        "model_mismatches": sum(not episode.model_fits for episode in episodes),
+        "estimates": [by_name(episode.estimates[-1, n:]) for episode in episodes],
+        "standard_errors": [by_name(episode.standard_errors[-1, n:]) for episode in episodes],
+        "parameters": [by_name(episode.parameters) for episode in episodes],
+    }
+
+
+def print_summary(system: System, report: dict[str, Any]) -> None:
+    task, returns, times, steps = task_of(system), report["returns"], report["step_ms"], report["steps"]
+    count = len(returns)
+
+    def share(number: int) -> str:
+        return f"{number} of {count} episodes" if count > 1 else "yes" if number else "no"
+
+    spread = f" on average (from {min(returns):.5g} to {max(returns):.5g})" if count > 1 else ""
+    rows = [("Return", f"{report['mean_return']:.5g}{spread}")]
+    if task.goal:
+        rows.append(("Goal reached", f"{share(report['successes'])} ({', '.join(task.spec.goal)})"))
+    if not task.constraints:
+        rows.append(("Breaches", "none (the task has no constraints)"))
+    elif report["breaches"] is None:
+        rows.append(("Breaches", "not known (the environment does not show its state)"))
+    else:
+        rows.append(("Breaches", share(report["breaches"]) if report["breaches"] else "none"))
+        for name, excess in report["worst_excess"].items():
+            rows.append((f"  {name}", f"broken by up to {excess:.3g}" if excess > 0 else f"kept by {abs(excess):.3g}"))
+    rows.append(("Step time", f"median {times['median']:.3g} ms, 99th percentile {times['p99']:.3g} ms"))
+    notes = (
+        ("Not converged", "unconverged", "the best plan so far was used"),
+        ("No feasible plan", "infeasible", "the constraints were broken as little as possible"),
+        ("Outside the ranges", "left_domain", "that part was computed by the solver"),
+    )
+    rows += [(label, f"{steps[key]} of {steps['total']} steps; {why}") for label, key, why in notes if steps[key]]
+    if report["model_mismatches"]:
+        rows.append(("Model error", f"{share(report['model_mismatches'])}; the agent learnt it and planned with it"))
+    if count == 1:
+        final = zip(system.outputs, report["final_observations"][0], strict=True)
+        rows.append(("Last observation", ", ".join(f"{name} = {value:.4g}" for name, value in final)))
+    print_table(rows)
+    if count == 1 and system.parameters:
+        columns = [report[key][0] for key in ("estimates", "standard_errors", "parameters")]
+        cells = [[name, *("-" if np.isnan(c[name]) else f"{c[name]:.4g}" for c in columns)] for name in columns[0]]
+        print()
+        print_table([["parameter", "estimate", "std error", "plant"], *cells])

@@ -1,0 +1,1 @@
+"""Online estimation of the state and the parameters."""

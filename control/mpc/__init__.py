@@ -1,1 +1,0 @@
-"""Model predictive control with online estimation. docs/control.md gives the method."""

@@ -1,0 +1,1 @@
+"""A control task's model and costs, as the planner and the estimator evaluate them."""

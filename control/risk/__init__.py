@@ -1,0 +1,1 @@
+"""Constraint tightening for an uncertain state and model."""

@@ -1,0 +1,1 @@
+"""The flow map interface, in JAX and in native code."""

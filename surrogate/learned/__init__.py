@@ -1,0 +1,1 @@
+"""Trained flow maps: their steps and their files, without the training."""

@@ -1,0 +1,1 @@
+"""How far a surrogate is from the true flow."""

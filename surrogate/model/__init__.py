@@ -1,0 +1,1 @@
+"""The model file, and the system, domain and task that it describes."""

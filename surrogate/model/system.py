@@ -1,0 +1,204 @@
+"""A system of ODEs with uncertain parameters, from a model file or from Python."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import tomllib
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..support.errors import InputError, suggest
+from ..support.files import PathLike, read_text
+from ..symbolic.algebra import without_false_poles
+from ..symbolic.calculus import jacobian, taylor_coefficients
+from ..symbolic.formula import names_in, parse
+from ..symbolic.graph import ONE, Function, Node, free_variables, ordered, variable
+from .schema import ModelFile, at, validated
+from .scope import CLOCK, require_known, resolve
+from .task import Task
+
+MAX_FILE_BYTES = 2**20
+MAX_OPERATIONS = 20_000
+_BUILT_IN = Path(__file__).parents[1] / "models"
+
+
+def built_in_names() -> list[str]:
+    return sorted(path.stem for path in _BUILT_IN.glob("*.toml"))
+
+
+def model_path(model: PathLike) -> Path:
+    """The file that a built-in name or a path stands for."""
+    text = os.fspath(model)
+    if not os.path.isfile(text) and text.lower() in built_in_names():
+        return _BUILT_IN / f"{text.lower()}.toml"
+    if not os.path.exists(text):
+        hint = suggest(Path(text).stem, built_in_names()) if not Path(text).suffix else "Check the path."
+        raise InputError(f"{text} is neither a file nor a built-in model. {hint}")
+    return Path(text)
+
+
+def read_model_file(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path, MAX_FILE_BYTES, "model file"))
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Use plain spaces, and straight quotes around formulas and θ."
+        ) from None
+
+
+class System:
+    """The equations `x' = f(x, theta, u, t)`, with the ranges of their variables.
+
+    Keywords are the keys and tables of a model file. Formulas are strings or SymPy expressions.
+
+        System({"x": "-k*x"}, states={"x": (0, 1)}, parameters={"k": (1, 2)}, horizon=1)
+    """
+
+    def __init__(self, equations: Mapping[Any, Any], *, name: str = "model", **tables: Any) -> None:
+        self.name = name
+        self.spec = spec = validated(ModelFile, {"equations": equations, **tables})
+        self.states = tuple(spec.equations)
+        self.parameters = tuple(spec.parameters)
+        self.inputs = tuple(spec.inputs)
+        self.horizon = spec.horizon
+        require_known("states", spec.states, self.states, "state in [equations]")
+        require_known("initial", spec.initial, self.states, "state in [equations]")
+        setpoints = spec.control.setpoints if spec.control else {}
+        self.names = resolve(
+            {
+                "states": self.states,
+                "parameters": self.parameters,
+                "inputs": self.inputs,
+                "control.setpoints": setpoints,
+            },
+            {"constants": spec.constants, "definitions": spec.definitions, "equations": spec.equations},
+        )
+        rates = [self.names[f"{state}'"] for state in self.states]
+        if len(ordered(rates)) > MAX_OPERATIONS:
+            raise InputError(f"[equations] may hold {MAX_OPERATIONS:,} operations; reduce the model.")
+        rates = without_false_poles([variable(state) for state in self.states], rates)
+        self.output_nodes = {key: self._output(key, text) for key, text in spec.outputs.items()} or {
+            state: self.names[state] for state in self.states
+        }
+        self.outputs = tuple(self.output_nodes)
+        used = {node.label for node in free_variables([*rates, *self.output_nodes.values()])}
+        for key in used.intersection(setpoints):
+            raise InputError(f"[control.setpoints] {key}: only costs and constraints may use it.")
+        self.initial = {key: self._initial(key, text) for key, text in spec.initial.items()}
+        self.uses_time = CLOCK in free_variables(rates)
+        # Inside, the clock is one more state, and inputs are more parameters.
+        self.x = [variable(state) for state in self.states] + [CLOCK] * self.uses_time
+        self.p = [variable(key) for key in (*self.parameters, *self.inputs)]
+        self.rates = rates + [ONE] * self.uses_time
+        self.field = Function([*self.x, *self.p], self.rates)
+        self.task = Task(self, spec.control) if spec.control else None
+
+    @classmethod
+    def load(cls, model: PathLike) -> Any:
+        """Reads a built-in model by name, or a model file. One with a [space] table gives an `Evolution`."""
+        path = model_path(model)
+        tables = read_model_file(path)
+        if "space" in map(str.lower, tables):
+            from ..pde.model import Evolution
+
+            return Evolution.from_dict(tables, path.stem)
+        return cls.from_dict(tables, path.stem)
+
+    @classmethod
+    def from_dict(cls, tables: Mapping[str, Any], name: str = "model") -> System:
+        return cls(name=name, **dict(validated(ModelFile, dict(tables))))
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.spec.model_dump(mode="json", exclude_defaults=True)
+
+    def replace(self, **tables: Any) -> System:
+        """A copy with whole keys or tables replaced, such as `horizon=10`."""
+        return System.from_dict(self.to_dict() | tables, self.name)
+
+    def without_task(self) -> System:
+        """The same equations with no `[control]` table. Its set-points become constants."""
+        if self.spec.control is None:
+            return self
+        return self.replace(control=None, constants=self.spec.constants | self.spec.control.setpoints)
+
+    def _output(self, key: str, text: str) -> Node:
+        with at("outputs", key):
+            return parse(text, self.names)
+
+    def _initial(self, key: str, text: str) -> Node:
+        """Undeclared names here are columns of the data."""
+        with at("initial", key):
+            columns = {n: variable(n) for n in names_in(text) if n not in self.names and n != "pi"}
+            node = parse(text, self.names | columns)
+            for used in free_variables([node]):
+                if used.label in self.states:
+                    raise InputError(f"it uses the state {used.label}; use parameters, constants and columns.")
+            return node
+
+    @property
+    def t0(self) -> float:
+        """The clock at the start. With a date for `t0`, the clock counts days from it."""
+        return self.spec.t0 if isinstance(self.spec.t0, float) else 0.0
+
+    @cached_property
+    def field_jacobian(self) -> Function:
+        """df/dx, row by row."""
+        return Function(self.field.inputs, [d for row in jacobian(self.rates, self.x) for d in row])
+
+    @cached_property
+    def is_smooth(self) -> bool:
+        """False with kinks, and with roots, whose derivatives blow up near zero."""
+        return not any(node.op in ("less", "floor", "sqrt", "pow") for node in ordered(self.rates))
+
+    def periods(self) -> dict[str, float]:
+        """The period of each state that the equations use only periodically."""
+        angles = [
+            node.args[0] * (math.tau if node.op == "floor" else 1)
+            for node in ordered(self.rates)
+            if node.op in ("sin", "cos", "tan", "floor")
+        ]
+        bounds = self.spec.states | self.spec.parameters | self.spec.inputs
+        low, high = np.array([bounds.get(node.label, (0, 1)) for node in self.field.inputs]).T
+        points = np.random.default_rng(0).uniform(low, high, (256, len(low))).T
+        rates = self.field.on_arrays(points)
+        slopes = jacobian(angles, self.x)
+        periods = {}
+        for i, state in enumerate(self.states):
+            speeds = {abs(row[i].label) for row in slopes if row[i].op == "const"} - {0.0}
+            for period in sorted(k * math.pi / speed for speed in speeds for k in (1, 2)):
+                shifted = points + period * np.eye(len(points))[:, i, None]
+                change = np.abs(self.field.on_arrays(shifted) - rates)
+                if (change <= 1e-10 * np.abs(rates).max(axis=1, keepdims=True)).all():
+                    periods[state] = period
+                    break
+        return periods
+
+    def lie_derivatives(self, order: int) -> list[list[Any]]:
+        """`result[k][i]` is the k-th time derivative of state i, as a SymPy expression."""
+        from ..symbolic.sympy_bridge import to_sympy
+
+        terms = taylor_coefficients(self.x, self.rates, order)
+        count = len(self.states)
+        return [to_sympy([math.factorial(k) * c for c in row[:count]]) for k, row in enumerate(terms)]
+
+    @cached_property
+    def key(self) -> str:
+        """The content of the model, for caches."""
+        return json.dumps(self.to_dict())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, System) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return f"System({self.name!r}, states={self.states}, parameters={self.parameters}, inputs={self.inputs})"

@@ -1,0 +1,1 @@
+"""The scalar graph as LLVM IR, and that IR as machine code."""

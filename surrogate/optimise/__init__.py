@@ -1,0 +1,1 @@
+"""Adam and Levenberg-Marquardt."""

@@ -1,0 +1,1 @@
+"""The true flow, by adaptive integration."""

@@ -1,0 +1,1 @@
+"""Errors, files, caches, devices and processes."""
