@@ -40,7 +40,7 @@ class Domain:
             "x0": {name: spec.states[name] for name in system.states},
             "theta": spec.parameters,
             "t": {"t": (0.0, system.horizon)},
-            "u": spec.inputs,
+            "u": system.input_ranges,
             "start": {"start": spec.clock or (system.t0, system.t0 + duration)} if system.uses_time else {},
         }
         # 3.14 for pi still covers the circle.

@@ -1,6 +1,5 @@
-"""The shape of a model file: which tables it has, and what their values look like."""
+"""The values that the tables of a model file hold, and how a table is validated."""
 
-import datetime
 import math
 import re
 from collections.abc import Iterator
@@ -8,13 +7,13 @@ from contextlib import contextmanager
 from typing import Annotated, Any, TypeVar, get_args
 
 import pydantic
-from pydantic import BeforeValidator, Field, PlainValidator
+from pydantic import BeforeValidator, Field
 
 from ..support.errors import InputError, shorten, suggest
-from ..symbolic.formula import NAME, parse
+from ..symbolic.formula import NAME, first_order_advice, parse
 
-MAX_STATES = 200
-MAX_NAMES = 2_000
+MAX_STATES = 1_000
+MAX_NAMES = 20_000
 
 
 @contextmanager
@@ -26,17 +25,17 @@ def at(table: str, key: str) -> Iterator[None]:
         raise InputError(f"[{table}] {key}: {error}") from None
 
 
-def _formula(value: Any) -> str:
+def as_formula(value: Any) -> str:
     if isinstance(value, str):
         return value
     if hasattr(value, "free_symbols"):
         from ..symbolic.sympy_bridge import to_formula  # SymPy is slow to import
 
         return to_formula(value)
-    return repr(_number(value))
+    return repr(as_number(value))
 
 
-def _number(value: Any) -> float:
+def as_number(value: Any) -> float:
     if isinstance(value, str):
         return float(parse(value, {}).label)
     try:
@@ -47,49 +46,31 @@ def _number(value: Any) -> float:
     raise ValueError(f"expected a finite number or a formula, got {shorten(value)}.")
 
 
-def _range(value: Any) -> tuple[float, float]:
+def as_range(value: Any) -> tuple[float, float]:
     if isinstance(value, str | dict) or not hasattr(value, "__len__") or len(value) != 2:
         raise ValueError(f"expected [low, high], got {shorten(value)}. Fixed values go in [constants].")
-    low, high = map(_number, value)
+    low, high = map(as_number, value)
     if low > high:
         raise ValueError(f"the range runs backwards; write [{high:g}, {low:g}].")
     return low, high
 
 
 def _name(value: Any) -> str:
-    name = value if isinstance(value, str) else _formula(value)
+    name = value if isinstance(value, str) else as_formula(value)
+    if second := re.fullmatch(rf"({NAME})(?:''+|\"|\u2033)|d\^?[2-9\u00b2]({NAME}) */ *dt\^?[2-9\u00b2]", name):
+        raise ValueError(first_order_advice(second[1] or second[2]))
+    if first := re.fullmatch(rf"({NAME})'|d({NAME}) */ *dt", name):
+        raise ValueError(f"in [equations], the key is the state itself: write {first[1] or first[2]} = its rate.")
     if not re.fullmatch(NAME, name) or len(name) > 100:
         raise ValueError("a name has up to 100 letters, digits and _, and starts with a letter.")
     return name
 
 
-def _instant(value: Any) -> float | str:
-    """A number, or a date as ISO text."""
-    if isinstance(value, datetime.date):
-        return value.isoformat()
-    if isinstance(value, str) and re.match(r"\d{4}-\d\d-\d\d", value):
-        datetime.datetime.fromisoformat(value)
-        return value
-    if isinstance(value, str) and re.search(r"\d[-/.]\d+[-/.]\d", value):
-        raise ValueError("write a date as year-month-day, such as 1978-01-21.")
-    return _number(value)
-
-
-def _noise(value: Any) -> Any:
-    if isinstance(value, str) and value.strip().endswith("%"):
-        return {"log": _number(value.strip()[:-1]) / 100}
-    return value if isinstance(value, dict | Noise) else {"additive": value}
-
-
-def _range_or_formula(value: Any) -> tuple[float, float] | str:
-    return _range(value) if isinstance(value, list | tuple) else _formula(value)
-
-
 Name = Annotated[str, BeforeValidator(_name)]
-Formula = Annotated[str, BeforeValidator(_formula)]
-Number = Annotated[float, BeforeValidator(_number)]
+Formula = Annotated[str, BeforeValidator(as_formula)]
+Number = Annotated[float, BeforeValidator(as_number)]
 Positive = Annotated[Number, Field(gt=0)]
-Range = Annotated[tuple[float, float], BeforeValidator(_range)]
+Range = Annotated[tuple[float, float], BeforeValidator(as_range)]
 
 
 class Table(pydantic.BaseModel):
@@ -109,45 +90,6 @@ class Table(pydantic.BaseModel):
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {shorten(key)}. {suggest(key, cls.model_fields)}")
         return lowered
-
-
-class Noise(Table):
-    additive: Annotated[Number, Field(ge=0)] = 0.0
-    log: Annotated[Number, Field(ge=0)] = 0.0
-
-
-class Control(Table):
-    cost: Formula
-    terminal_cost: Formula = "0"
-    steps: int = Field(default=100, ge=1, le=1_000_000)
-    lookahead: int = Field(default=20, ge=1, le=1_000)
-    constraints: Annotated[
-        list[Formula], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), Field(max_length=100)
-    ] = []
-    checks: int = Field(default=8, ge=1, le=100)
-    risk: float = Field(default=0.05, gt=0, le=0.5)
-    rate_limits: dict[Name, Positive] = {}
-    setpoints: dict[Name, Number] = {}
-    start: dict[Name, Annotated[Any, PlainValidator(_range_or_formula)]] = {}
-    noise: dict[Name, Annotated[Noise, BeforeValidator(_noise)]] = {}
-    goal: Annotated[list[Formula], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = []
-    drawing: list[tuple[Formula, Formula]] = []
-
-
-class ModelFile(Table):
-    description: str = ""
-    horizon: Positive | None = None
-    t0: Annotated[Any, PlainValidator(lambda v: None if v is None else _instant(v))] = None
-    clock: Range | None = None
-    equations: dict[Name, Formula] = Field(min_length=1, max_length=MAX_STATES)
-    states: dict[Name, Range] = Field(default={}, max_length=MAX_STATES)
-    parameters: dict[Name, Range] = Field(default={}, max_length=MAX_STATES)
-    inputs: dict[Name, Range] = Field(default={}, max_length=MAX_STATES)
-    constants: dict[Name, Formula] = Field(default={}, max_length=MAX_NAMES)
-    definitions: dict[Name, Formula] = Field(default={}, max_length=MAX_NAMES)
-    initial: dict[Name, Formula] = Field(default={}, max_length=MAX_STATES)
-    outputs: dict[Name, Formula] = Field(default={}, max_length=MAX_STATES)
-    control: Control | None = None
 
 
 T = TypeVar("T", bound=pydantic.BaseModel)

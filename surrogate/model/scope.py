@@ -1,14 +1,37 @@
 """Gives each name of a model file its node in the scalar graph."""
 
 import graphlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from ..support.errors import InputError, suggest
 from ..symbolic.formula import FUNCTIONS, Functions, names_in, parse
-from ..symbolic.graph import Node, variable
+from ..symbolic.graph import Node, free_variables, variable
 from .schema import at
 
 CLOCK = variable("@t")
+
+
+class Changes:
+    """Gives `change(x)` its meaning: x less a variable that stands for the previous value of x.
+
+    Parse with `functions`. Then `previous` maps each such variable to the formula whose earlier value it holds.
+    """
+
+    def __init__(self, prefix: str = "previous") -> None:
+        self.previous: dict[Node, Node] = {}
+        self._prefix = prefix
+
+    @property
+    def functions(self) -> Functions:
+        return {**FUNCTIONS, "change": (self._change, 1)}
+
+    def _change(self, value: Node) -> Node:
+        if not self.previous.keys().isdisjoint(free_variables([value])):
+            raise InputError("change(...) cannot hold another change(...).")
+        known = (before for before, formula in self.previous.items() if formula is value)
+        before = next(known, variable(f"@{self._prefix}{len(self.previous)}"))
+        self.previous[before] = value
+        return value - before
 
 
 def resolve(
@@ -55,6 +78,14 @@ def resolve(
             if table == "constants" and names[key].op != "const":
                 raise InputError("a constant cannot vary; move it to [definitions].")
     return names
+
+
+def require_only(node: Node, allowed: Container[Node], remedy: str) -> Node:
+    """`node`, if it reads no variable but the allowed ones."""
+    for used in free_variables([node]):
+        if used not in allowed:
+            raise InputError(f"it cannot use {used.label.lstrip('@')}; {remedy}.")
+    return node
 
 
 def require_known(table: str, keys: Iterable[str], valid: Iterable[str], kind: str) -> None:

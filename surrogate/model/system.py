@@ -6,7 +6,7 @@ import json
 import math
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,14 @@ from ..symbolic.algebra import without_false_poles
 from ..symbolic.calculus import jacobian, taylor_coefficients
 from ..symbolic.formula import names_in, parse
 from ..symbolic.graph import ONE, Function, Node, free_variables, ordered, variable
-from .schema import ModelFile, at, validated
-from .scope import CLOCK, require_known, resolve
+from .events import parse_events
+from .model_file import ModelFile
+from .schema import at, validated
+from .scope import CLOCK, Changes, require_known, require_only, resolve
 from .task import Task
 
 MAX_FILE_BYTES = 2**20
-MAX_OPERATIONS = 20_000
+MAX_OPERATIONS = 200_000
 _BUILT_IN = Path(__file__).parents[1] / "models"
 
 
@@ -67,39 +69,63 @@ class System:
         self.spec = spec = validated(ModelFile, {"equations": equations, **tables})
         self.states = tuple(spec.equations)
         self.parameters = tuple(spec.parameters)
-        self.inputs = tuple(spec.inputs)
+        # A flow map takes disturbances as further inputs, after those that a controller chooses.
+        self.controls, self.disturbances = tuple(spec.inputs), tuple(spec.disturbances)
+        self.inputs = self.controls + self.disturbances
+        self.input_ranges = spec.inputs | spec.disturbances
+        self.ranges = spec.states | spec.parameters | self.input_ranges
         self.horizon = spec.horizon
-        require_known("states", spec.states, self.states, "state in [equations]")
-        require_known("initial", spec.initial, self.states, "state in [equations]")
-        setpoints = spec.control.setpoints if spec.control else {}
+        for table in ("states", "initial", "doses"):
+            require_known(table, getattr(spec, table), self.states, "state in [equations]")
+        require_known("delays", spec.delays, self.inputs, "input")
         self.names = resolve(
             {
                 "states": self.states,
                 "parameters": self.parameters,
-                "inputs": self.inputs,
-                "control.setpoints": setpoints,
+                "inputs": self.controls,
+                "disturbances": self.disturbances,
+                "columns": spec.columns,
+                "control.setpoints": spec.control.setpoints if spec.control else {},
             },
             {"constants": spec.constants, "definitions": spec.definitions, "equations": spec.equations},
         )
+        self._read_dynamics()
+        self._read_measurement()
+        self.task = Task(self, spec.control) if spec.control else None
+
+    def _read_dynamics(self) -> None:
+        """The tables that define the flow map."""
+        states, parameters = ([variable(name) for name in names] for names in (self.states, self.parameters))
         rates = [self.names[f"{state}'"] for state in self.states]
         if len(ordered(rates)) > MAX_OPERATIONS:
             raise InputError(f"[equations] may hold {MAX_OPERATIONS:,} operations; reduce the model.")
-        rates = without_false_poles([variable(state) for state in self.states], rates)
-        self.output_nodes = {key: self._output(key, text) for key, text in spec.outputs.items()} or {
-            state: self.names[state] for state in self.states
-        }
-        self.outputs = tuple(self.output_nodes)
-        used = {node.label for node in free_variables([*rates, *self.output_nodes.values()])}
-        for key in used.intersection(setpoints):
-            raise InputError(f"[control.setpoints] {key}: only costs and constraints may use it.")
-        self.initial = {key: self._initial(key, text) for key, text in spec.initial.items()}
-        self.uses_time = CLOCK in free_variables(rates)
+        rates = without_false_poles(states, rates)
+        self.events = parse_events(self.spec.events, self.names, self.states, parameters)
+        used = set(free_variables([*rates, *(node for event in self.events for node in event.formulas())]))
+        self._refuse_setpoints(used)
+        for name in self.spec.columns:
+            if variable(name) in used:
+                raise InputError(f"columns: equations and events cannot read {name}; declare it in [inputs] instead.")
+        self.uses_time = CLOCK in used or any(event.times for event in self.events)
         # Inside, the clock is one more state, and inputs are more parameters.
-        self.x = [variable(state) for state in self.states] + [CLOCK] * self.uses_time
-        self.p = [variable(key) for key in (*self.parameters, *self.inputs)]
+        self.x = states + [CLOCK] * self.uses_time
+        self.p = parameters + [variable(name) for name in self.inputs]
         self.rates = rates + [ONE] * self.uses_time
         self.field = Function([*self.x, *self.p], self.rates)
-        self.task = Task(self, spec.control) if spec.control else None
+
+    def _read_measurement(self) -> None:
+        """The tables that tie the flow map to data."""
+        spec, changes = self.spec, Changes()
+        self.output_nodes = {} if spec.outputs else {state: self.names[state] for state in self.states}
+        for key, text in spec.outputs.items():
+            with at("outputs", key):
+                self.output_nodes[key] = parse(text, self.names, changes.functions)
+        self.outputs, self.previous = tuple(self.output_nodes), changes.previous
+        self._refuse_setpoints(set(free_variables(self.output_nodes.values())))
+        require_known("noise", spec.noise, self.outputs, "output")
+        self.initial = {key: self._initial(key, text) for key, text in spec.initial.items()}
+        self.doses = {key: self._dose(key, text) for key, text in spec.doses.items()}
+        self.delays = {key: self._delay(key, text) for key, text in spec.delays.items()}
 
     @classmethod
     def load(cls, model: PathLike) -> Any:
@@ -120,8 +146,13 @@ class System:
         return self.spec.model_dump(mode="json", exclude_defaults=True)
 
     def replace(self, **tables: Any) -> System:
-        """A copy with whole keys or tables replaced, such as `horizon=10`."""
-        return System.from_dict(self.to_dict() | tables, self.name)
+        """A copy with whole keys or tables replaced, such as `horizon=10`.
+
+        A constant that the new tables declare as a parameter or an input stops being a constant.
+        """
+        freed = {str(name) for table in ("parameters", "inputs", "disturbances") for name in tables.get(table) or ()}
+        constants = {name: text for name, text in self.spec.constants.items() if name not in freed}
+        return System.from_dict(self.to_dict() | {"constants": constants} | tables, self.name)
 
     def without_task(self) -> System:
         """The same equations with no `[control]` table. Its set-points become constants."""
@@ -129,24 +160,57 @@ class System:
             return self
         return self.replace(control=None, constants=self.spec.constants | self.spec.control.setpoints)
 
-    def _output(self, key: str, text: str) -> Node:
-        with at("outputs", key):
-            return parse(text, self.names)
+    def columns_in(self, nodes: Iterable[Node]) -> list[str]:
+        """The columns of the data that these formulas read."""
+        names = [node.label for node in free_variables(nodes) if not node.label.startswith("@")]
+        return [name for name in names if name in self.spec.columns or name not in self.names]
+
+    def _refuse_setpoints(self, used: set[Node]) -> None:
+        for key in self.spec.control.setpoints if self.spec.control else ():
+            if variable(key) in used:
+                raise InputError(f"[control.setpoints] {key}: only costs and constraints may use it.")
+
+    def _with_columns(self, table: str, key: str, text: str) -> Node:
+        """Undeclared names here are columns of the data."""
+        with at(table, key):
+            columns = {n: variable(n) for n in names_in(text) if n not in self.names and n != "pi"}
+            return parse(text, self.names | columns)
 
     def _initial(self, key: str, text: str) -> Node:
-        """Undeclared names here are columns of the data."""
-        with at("initial", key):
-            columns = {n: variable(n) for n in names_in(text) if n not in self.names and n != "pi"}
-            node = parse(text, self.names | columns)
-            for used in free_variables([node]):
-                if used.label in self.states:
-                    raise InputError(f"it uses the state {used.label}; use parameters, constants and columns.")
+        node = self._with_columns("initial", key, text)
+        for used in free_variables([node]):
+            if used.label in self.states:
+                raise InputError(
+                    f"[initial] {key}: it uses the state {used.label}; use parameters, constants and columns."
+                )
+        return node
+
+    def _dose(self, key: str, text: str) -> Node:
+        node = self._with_columns("doses", key, text)
+        if not self.columns_in([node]):
+            raise InputError(
+                f'[doses] {key}: it reads no column of the data, as "F*AMT" does. For fixed times, use [[events]].'
+            )
+        return node
+
+    def _delay(self, key: str, text: str) -> Node:
+        with at("delays", key):
+            parameters = self.p[: len(self.parameters)]
+            node = require_only(parse(text, self.names), parameters, "a dead time is a number or a parameter")
+            least = self.ranges[node.label][0] if node.op == "var" else node.label if node.op == "const" else 0
+            if least < 0:
+                raise InputError(f"a dead time cannot be negative, and this one may be {least:g}.")
             return node
 
     @property
     def t0(self) -> float:
         """The clock at the start. With a date for `t0`, the clock counts days from it."""
         return self.spec.t0 if isinstance(self.spec.t0, float) else 0.0
+
+    @property
+    def after_t0(self) -> float:
+        """A clock just past `t0`. A call that starts at `t0` fires the events at `t0`, and one from here does not."""
+        return max(math.nextafter(self.t0, math.inf), self.t0 + 1e-30)
 
     @cached_property
     def field_jacobian(self) -> Function:
@@ -155,8 +219,8 @@ class System:
 
     @cached_property
     def is_smooth(self) -> bool:
-        """False with kinks, and with roots, whose derivatives blow up near zero."""
-        return not any(node.op in ("less", "floor", "sqrt", "pow") for node in ordered(self.rates))
+        """False with events, with kinks, and with roots, whose derivatives blow up near zero."""
+        return not self.events and not any(node.op in ("less", "floor", "sqrt", "pow") for node in ordered(self.rates))
 
     def periods(self) -> dict[str, float]:
         """The period of each state that the equations use only periodically."""
@@ -165,13 +229,15 @@ class System:
             for node in ordered(self.rates)
             if node.op in ("sin", "cos", "tan", "floor")
         ]
-        bounds = self.spec.states | self.spec.parameters | self.spec.inputs
-        low, high = np.array([bounds.get(node.label, (0, 1)) for node in self.field.inputs]).T
+        low, high = np.array([self.ranges.get(node.label, (0, 1)) for node in self.field.inputs]).T
         points = np.random.default_rng(0).uniform(low, high, (256, len(low))).T
         rates = self.field.on_arrays(points)
         slopes = jacobian(angles, self.x)
         periods = {}
+        in_events = free_variables(node for event in self.events for node in event.formulas())
         for i, state in enumerate(self.states):
+            if self.x[i] in in_events or any(state in event.assignments for event in self.events):
+                continue
             speeds = {abs(row[i].label) for row in slopes if row[i].op == "const"} - {0.0}
             for period in sorted(k * math.pi / speed for speed in speeds for k in (1, 2)):
                 shifted = points + period * np.eye(len(points))[:, i, None]
@@ -193,6 +259,9 @@ class System:
     def key(self) -> str:
         """The content of the model, for caches."""
         return json.dumps(self.to_dict())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return System.from_dict, (self.to_dict(), self.name)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, System) and self.key == other.key

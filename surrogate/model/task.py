@@ -12,8 +12,9 @@ import numpy as np
 from ..support.errors import InputError, shorten, suggest
 from ..symbolic.formula import parse
 from ..symbolic.graph import Function, Node, free_variables, substitute, variable
-from .schema import Control, Noise, at
+from .schema import at
 from .scope import CLOCK, require_known
+from .task_schema import Control, Noise
 
 if TYPE_CHECKING:
     from .system import System

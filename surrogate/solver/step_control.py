@@ -98,8 +98,7 @@ class StepControl:
         return self.system.x[: len(self.system.states)]
 
     def _declared_size(self, node: Node) -> float:
-        spec = self.system.spec
-        return max(map(abs, (spec.states | spec.parameters | spec.inputs).get(node.label, (1.0,)))) or 1.0
+        return max(map(abs, self.system.ranges.get(node.label, (1.0,)))) or 1.0
 
 
 def larger(a: Node, b: Node) -> Node:

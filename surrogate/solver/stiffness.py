@@ -17,8 +17,7 @@ def is_stiff(system: System) -> bool | None:
     """Whether an explicit pilot run gives up on a tenth of its starts. None without a horizon."""
     if system.horizon is None:
         return None
-    spec, random = system.spec, np.random.default_rng(0)
-    ranges = spec.states | spec.parameters | spec.inputs
+    ranges, random = system.ranges, np.random.default_rng(0)
     groups = {"t": np.array([system.horizon]), "start": np.full(int(system.uses_time), system.t0)}
     for group in ("x0", "theta", "u"):
         low, high = np.reshape([ranges.get(name, (0, 1)) for name in argument_names(system)[group]], (-1, 2)).T

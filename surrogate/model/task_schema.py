@@ -1,0 +1,42 @@
+"""The shape of a model file's `[control]` table."""
+
+# ruff: noqa: RUF012  (pydantic copies defaults)
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, PlainValidator
+
+from .schema import Formula, Name, Number, Positive, Table, as_formula, as_number, as_range
+
+
+def _noise(value: Any) -> Any:
+    if isinstance(value, str) and value.strip().endswith("%"):
+        return {"log": as_number(value.strip()[:-1]) / 100}
+    return value if isinstance(value, dict | Noise) else {"additive": value}
+
+
+def _range_or_formula(value: Any) -> tuple[float, float] | str:
+    return as_range(value) if isinstance(value, list | tuple) else as_formula(value)
+
+
+class Noise(Table):
+    additive: Annotated[Number, Field(ge=0)] = 0.0
+    log: Annotated[Number, Field(ge=0)] = 0.0
+
+
+class Control(Table):
+    cost: Formula
+    terminal_cost: Formula = "0"
+    steps: int = Field(default=100, ge=1, le=1_000_000)
+    lookahead: int = Field(default=20, ge=1, le=1_000)
+    constraints: Annotated[
+        list[Formula], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), Field(max_length=100)
+    ] = []
+    checks: int = Field(default=8, ge=1, le=100)
+    risk: float = Field(default=0.05, gt=0, le=0.5)
+    rate_limits: dict[Name, Positive] = {}
+    setpoints: dict[Name, Number] = {}
+    start: dict[Name, Annotated[Any, PlainValidator(_range_or_formula)]] = {}
+    noise: dict[Name, Annotated[Noise, BeforeValidator(_noise)]] = {}
+    goal: Annotated[list[Formula], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = []
+    drawing: list[tuple[Formula, Formula]] = []
