@@ -24,19 +24,29 @@ class Noise(Table):
     log: Annotated[Number, Field(ge=0)] = 0.0
 
 
+MAX_CONSTRAINTS = 100
+# A single inequality needs no brackets.
+Inequalities = Annotated[
+    list[Formula], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), Field(max_length=MAX_CONSTRAINTS)
+]
+
+
 class Control(Table):
     cost: Formula
     terminal_cost: Formula = "0"
     steps: int = Field(default=100, ge=1, le=1_000_000)
     lookahead: int = Field(default=20, ge=1, le=1_000)
-    constraints: Annotated[
-        list[Formula], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), Field(max_length=100)
-    ] = []
+    iterations: int | None = Field(default=None, ge=1, le=10_000)
+    constraints: Inequalities = []
+    soft: dict[Formula, Positive] = Field(default={}, max_length=MAX_CONSTRAINTS)
+    terminal_constraints: Inequalities = []
     checks: int = Field(default=8, ge=1, le=100)
     risk: float = Field(default=0.05, gt=0, le=0.5)
     rate_limits: dict[Name, Positive] = {}
+    levels: dict[Name, Annotated[list[Number], Field(min_length=1, max_length=100)]] = {}
     setpoints: dict[Name, Number] = {}
     start: dict[Name, Annotated[Any, PlainValidator(_range_or_formula)]] = {}
     noise: dict[Name, Annotated[Noise, BeforeValidator(_noise)]] = {}
-    goal: Annotated[list[Formula], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = []
+    drift: dict[Name, Annotated[Number, Field(ge=0)]] = {}
+    goal: Inequalities = []
     drawing: list[tuple[Formula, Formula]] = []
