@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..surrogate.support.errors import InputError, suggest
-from ..surrogate.support.files import write_atomically
-from .output import announce, panels, print_json, print_table, save_picture
+from .output import free_name, panels, print_json, print_table, save_picture, write_csv
 
 if TYPE_CHECKING:
     from ..control.fitting.field import FieldFit
@@ -40,19 +38,10 @@ def predict(field: Field, values: Mapping[str, float], times: Any, output: Path 
     columns = {"t": t[:, None], model.coordinate: x, **fields}
     if output and output.suffix.lower() == ".png":
         _draw_solution(field, theta, t[-1], output, as_json)
-    elif output:
-        write_atomically(output, _as_csv(columns))
-        announce(output, as_json)
-    elif not as_json:
-        sys.stdout.write(_as_csv(columns))
+    else:
+        write_csv(columns, output, as_json)
     if as_json:
         print_json({"t": t, "x": x, "fields": fields, "values": chosen})
-
-
-def _as_csv(columns: dict[str, np.ndarray]) -> str:
-    rows, text = np.stack(np.broadcast_arrays(*columns.values()), axis=-1).reshape(-1, len(columns)), io.StringIO()
-    np.savetxt(text, rows, "%.12g", ",", header=",".join(columns), comments="")
-    return text.getvalue()
 
 
 def check(field: Field, as_json: bool, seed: int = 0) -> None:
@@ -91,7 +80,7 @@ def draw_fit(result: FieldFit, name: str, as_json: bool) -> list[str]:
         dots = right.scatter(own["x"], own["t"], size, own["residual"], cmap="coolwarm", vmin=-reach, vmax=reach)
         right.set(title=f"residuals of {output}", xlabel=model.coordinate, xlim=model.interval, ylim=model.period)
         figure.colorbar(dots, ax=right)
-    return [save_picture(figure, f"{name}-fit.png", as_json)]
+    return [save_picture(figure, free_name(f"{name}-fit.png"), as_json)]
 
 
 def _draw_solution(field: Field, theta: np.ndarray, end: float, output: Path, as_json: bool) -> None:

@@ -23,7 +23,8 @@ def assignments(flag: str, texts: Iterable[str] | None) -> dict[str, str]:
         name, sign, value = text.partition("=")
         if not (name.strip() and sign and value.strip()):
             raise InputError(f"{flag} takes NAME=VALUE, not {text!r}.")
-        pairs[name.strip()] = value.strip()
+        if pairs.setdefault(name.strip(), value.strip()) != value.strip():
+            raise InputError(f"{flag} gives {name.strip()} two values; keep one.")
     return pairs
 
 

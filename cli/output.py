@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import csv
 import io
+import itertools
 import json
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..surrogate.support.errors import InputError
-from ..surrogate.support.files import PathLike, write_atomically
+from ..surrogate.support.files import PathLike, holds_other_work, write_atomically
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+# In a PNG file the key and the value of a note are plain text, with a zero between them.
+_PICTURE_NOTE = {"Software": "tmpinn"}
+_PICTURE_SIGNATURE = b"Software\0tmpinn"
 
 
 def to_json(report: dict[str, Any]) -> str:
@@ -54,6 +60,33 @@ def require_writable(output: Path, *sources: PathLike) -> None:
             raise InputError(f"The output would replace {source}; give -o another name.")
 
 
+def free_name(name: PathLike) -> Path:
+    """A picture's default name, with a number added if a file that tmpinn did not draw has taken it."""
+    path = Path(name)
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    names = itertools.chain([path], numbered)
+    return next(name for name in names if not (name.is_dir() or holds_other_work(name, _PICTURE_SIGNATURE)))
+
+
+def write_csv(columns: Mapping[str, Any], output: Path | None, as_json: bool) -> None:
+    """Columns of numbers, which broadcast. With no `output` they are printed, unless JSON is."""
+    import numpy as np
+
+    if output is None and as_json:
+        return
+    text = io.StringIO()
+    # A spreadsheet would run a heading that starts like a formula.
+    headings = [f"'{name}" if name.startswith(tuple("=+-@\t\r")) else name for name in columns]
+    csv.writer(text, lineterminator="\n").writerow(headings)
+    rows = np.stack(np.broadcast_arrays(*columns.values()), axis=-1).reshape(-1, len(columns))
+    np.savetxt(text, rows, "%.12g", ",")
+    if output is None:
+        sys.stdout.write(text.getvalue())
+    else:
+        write_atomically(output, text.getvalue())
+        announce(output, as_json)
+
+
 def announce(path: PathLike, as_json: bool) -> None:
     print(f"Wrote {path}", file=sys.stderr if as_json else sys.stdout)
 
@@ -74,7 +107,7 @@ def panels(count: int, title: str, columns: int = 3) -> tuple[Figure, list[Any]]
 
 def save_picture(figure: Figure, path: PathLike, as_json: bool) -> str:
     content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=100)
+    figure.savefig(content, format="png", dpi=100, metadata=_PICTURE_NOTE)
     write_atomically(path, content.getvalue())
     announce(path, as_json)
     return str(Path(path))

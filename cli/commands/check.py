@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ..models import load_flow
+from ..models import load_model, trained
 from ..options import Json, Model, Seed
 from ..output import print_json, print_table
 
@@ -17,10 +17,10 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Measure error, gradient error and speed against the solver. Fails if the error exceeds tol."""
-    from ... import surrogate
+    from ...surrogate.learned.surrogate import Surrogate
 
-    phi = load_flow(model)
-    if not isinstance(phi, surrogate.Surrogate):
+    phi = trained(load_model(model))
+    if not isinstance(phi, Surrogate):
         from .. import fields
 
         return fields.check(phi, as_json, seed)

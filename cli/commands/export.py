@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ...surrogate.support.errors import InputError
-from ..models import load_flow
+from ..models import load_model, trained
 from ..options import Json, Model
 from ..output import announce, print_json, require_writable
 
@@ -27,6 +27,7 @@ def command(
 ) -> None:
     """Write a surrogate as C, CasADi, ONNX or StableHLO."""
     from ...surrogate.export import FORMATS, describe, export, format_named
+    from ...surrogate.learned.surrogate import Surrogate
 
     ending = output.suffix[1:].lower() if output else ""
     if format is None and ending not in FORMATS:
@@ -34,7 +35,9 @@ def command(
     format = format_named(format or ending)
     output = output or Path(f"{Path(model).stem}.{format}")
     require_writable(output, model)
-    phi = load_flow(model)
+    phi = trained(load_model(model))
+    if not isinstance(phi, Surrogate):
+        raise InputError(f"{model} is a model with a [space] table; only a surrogate of ODEs can be exported.")
     files = export(phi, format, output, clock=clock, dtype=dtype)
     for file in files:
         announce(file, as_json)

@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
-from ..models import load_model
+from ...surrogate.support.errors import InputError
+from ...surrogate.support.files import holds_other_work
+from ..models import equations_of, load_model
 from ..options import Json, Model, Seed
 from ..output import announce, print_json, print_table, require_writable
 
@@ -25,12 +27,15 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Train a surrogate, validate it and save it."""
-    from ... import surrogate
+    from ...surrogate.api import train
+    from ...surrogate.support.document import SIGNATURE
 
-    output = output or Path(f"{Path(model).stem}.tmpinn")
+    if output is None:
+        output = Path(f"{Path(model).stem}.tmpinn")
+        if holds_other_work(output, SIGNATURE):
+            raise InputError(f"{output} is not a surrogate and would be replaced; give -o another name.")
     require_writable(output, model)
-    loaded = load_model(model)
-    phi = surrogate.train(getattr(loaded, "system", loaded), tol, seed, method=method, order=order, device=device)
+    phi = train(equations_of(load_model(model)), tol, seed, method=method, order=order, device=device)
     phi.save(output)
     summary = phi.summary()
     if as_json:

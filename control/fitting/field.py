@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy.interpolate import RectBivariateSpline
 
+from ...surrogate.api import train
 from ...surrogate.pde import validation
 from ...surrogate.pde.field import Field, first_outside
 from ...surrogate.pde.model import Evolution
-from ...surrogate.pde.training import train_field
 from ...surrogate.support.errors import InputError
 from ..data.table import read_table
 from ..uncertainty.linear import Estimate, summarize
@@ -78,7 +78,7 @@ def fit_field(model: Evolution | Field, data: Any, *, seed: int = 0, progress: b
     if not unknowns.free.any():
         raise InputError("There is nothing to fit; give a parameter a range under [parameters].")
     table, notes = _read(system, data, reading)
-    field = model if isinstance(model, Field) else train_field(system, progress=progress)
+    field = model if isinstance(model, Field) else train(system, progress=progress)
 
     def descend(data: _Data, starts: np.ndarray) -> Any:
         return minimize(lambda thetas, _: data.equations(field, thetas), starts, unknowns)

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..support.errors import InputError, shorten, suggest
-from ..support.files import PathLike, write_atomically
+from ..support.files import PathLike
 from .c import c_files, to_c
 from .casadi import casadi_file, to_casadi
+from .files import write_exports
 from .interface import describe
 from .onnx import to_onnx
 from .stablehlo import stablehlo_file, to_stablehlo
@@ -31,10 +32,11 @@ def export(phi: Surrogate, format: str, path: PathLike, *, clock: bool = False, 
     """Writes the surrogate to `path`, and returns the files written: for C, a source and a header.
 
     `clock` makes `start` a last argument where the equations use `t`; otherwise every call starts at `t0`.
-    `dtype` is float64 for C and CasADi and float32 for ONNX and StableHLO unless given.
+    `dtype` is float64 for C and CasADi and float32 for ONNX and StableHLO unless given. A surrogate whose
+    accuracy float32 cannot hold is exported in float64. A file that is not an earlier export is never replaced.
     """
     format, target = format_named(format), Path(path)
-    options: dict[str, Any] = {"clock": clock} if dtype is None else {"clock": clock, "dtype": dtype}
+    options: dict[str, Any] = {"clock": clock, "dtype": dtype}
     files: dict[Path, Any]
     if format == "c":
         files = c_files(phi, target, **options)
@@ -44,6 +46,4 @@ def export(phi: Surrogate, format: str, path: PathLike, *, clock: bool = False, 
         files = {target: to_onnx(phi, **options).SerializeToString()}
     else:
         files = {target: stablehlo_file(phi, **options)}
-    for file, content in files.items():
-        write_atomically(file, content)
-    return list(files)
+    return write_exports(files)

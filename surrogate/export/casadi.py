@@ -10,7 +10,7 @@ import numpy as np
 from ..support.errors import InputError, optional_import
 from ..symbolic.graph import Function
 from ..symbolic.operations import ARITHMETIC, ELEMENTARY, Operations
-from .interface import Stages, describe, exported_program, float_type, identifier, unrolled_if_small
+from .interface import Stages, describe, exported_program, identifier, named_type, unrolled_if_small
 
 if TYPE_CHECKING:
     from ..learned.surrogate import Surrogate
@@ -71,9 +71,9 @@ def to_casadi(phi: Surrogate, *, clock: bool = False) -> Any:
     return casadi.Function(name, symbols, [tail(loop(head(*symbols)))], groups, ["x"])
 
 
-def casadi_file(phi: Surrogate, *, clock: bool = False, dtype: Any = np.float64) -> str:
+def casadi_file(phi: Surrogate, *, clock: bool = False, dtype: Any = None) -> str:
     """The function, which is all that `Function.load` reads, and after it the description as JSON."""
-    if float_type(dtype) != np.float64:
+    if dtype is not None and named_type(dtype) != np.float64:
         raise InputError("CasADi computes in float64 only; leave the type out.")
     serializer = optional_import("casadi", "casadi").StringSerializer()
     serializer.pack(to_casadi(phi, clock=clock))

@@ -43,7 +43,20 @@ def identifier(name: str) -> str:
     return re.sub(r"^(?![A-Za-z])", "model_", "_".join(re.findall(r"[A-Za-z0-9]+", name))).rstrip("_")[:40]
 
 
-def float_type(dtype: Any) -> np.dtype:
+def float_type(phi: Surrogate, dtype: Any, usual: Any) -> np.dtype:
+    """The type that was asked for, or else the format's `usual` one, unless that would break the promise."""
+    needs_float64 = phi.program().needs_float64
+    if dtype is None:
+        return np.dtype(np.float64 if needs_float64 else usual)
+    if needs_float64 and named_type(dtype) != np.float64:
+        raise InputError(
+            f"float32 cannot hold the accuracy of {phi.system.name}. Export it in float64, "
+            "or rescale the model or raise tol and train again."
+        )
+    return named_type(dtype)
+
+
+def named_type(dtype: Any) -> np.dtype:
     for known in (np.dtype(np.float32), np.dtype(np.float64)):
         if known == dtype if not isinstance(dtype, str) else known.name == dtype:
             return known

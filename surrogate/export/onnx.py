@@ -103,12 +103,12 @@ class _Builder:
         return self.several("Loop", [*limits, *carry], len(carry), body=body)
 
 
-def to_onnx(phi: Surrogate, *, clock: bool = False, dtype: Any = np.float32) -> Any:
+def to_onnx(phi: Surrogate, *, clock: bool = False, dtype: Any = None) -> Any:
     """The `onnx.ModelProto` from `x0 (batch, n)`, `theta (batch, p)`, `t (batch,)` and `u (batch, m)` to `x`.
 
     A row outside the domain gives NaN.
     """
-    builder = _Builder(float_type(dtype))
+    builder = _Builder(float_type(phi, dtype, np.float32))
     helper, emit = builder.onnx.helper, builder.emit
     program = unrolled_if_small(exported_program(phi, clock), MAX_UNROLLED_OPERATIONS)
     stages, count = Stages.of(program), len(program.carry)

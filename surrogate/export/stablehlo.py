@@ -6,11 +6,10 @@ import dataclasses
 import json
 from typing import TYPE_CHECKING, Any
 
-import jax
-import jax.export
 import numpy as np
 
-from ..support.devices import float64
+from ..support.cache import cached
+from ..support.devices import float64, installed_version
 from ..support.errors import optional_import
 from .interface import argument_groups, describe, float_type
 
@@ -20,9 +19,11 @@ if TYPE_CHECKING:
     from ..learned.surrogate import Surrogate
 
 
-def to_stablehlo(phi: Surrogate, *, clock: bool = False, dtype: Any = np.float32) -> Exported:
+def to_stablehlo(phi: Surrogate, *, clock: bool = False, dtype: Any = None) -> Exported:
     """`call(x0 (batch, n), theta (batch, p), t (batch,))`, and `u (batch, m)`. A row outside the domain gives NaN."""
-    groups, dtype = argument_groups(phi, clock), float_type(dtype)
+    import jax.export
+
+    groups, dtype = argument_groups(phi, clock), float_type(phi, dtype, np.float32)
     (batch,) = jax.export.symbolic_shape("batch")
     shapes = [(batch,) if g in ("t", "start") else (batch, len(phi.domain.ranges[g])) for g in groups]
 
@@ -34,10 +35,16 @@ def to_stablehlo(phi: Surrogate, *, clock: bool = False, dtype: Any = np.float32
         return exporter(*(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes))
 
 
-def stablehlo_file(phi: Surrogate, *, clock: bool = False, dtype: Any = np.float32) -> bytes:
+def stablehlo_file(phi: Surrogate, *, clock: bool = False, dtype: Any = None) -> bytes:
     """The function's name is the only free text of the format, so it holds the description as JSON."""
     optional_import("flatbuffers", "stablehlo")
-    exported = to_stablehlo(phi, clock=clock, dtype=dtype)
-    with float64(float_type(dtype) == np.float64):
-        named = dataclasses.replace(exported, fun_name=json.dumps(describe(phi, clock=clock)))
-        return bytes(named.serialize(vjp_order=1))
+    dtype = float_type(phi, dtype, np.float32)
+
+    def traced() -> bytes:
+        exported = to_stablehlo(phi, clock=clock, dtype=dtype)
+        with float64(dtype == np.float64):
+            named = dataclasses.replace(exported, fun_name=json.dumps(describe(phi, clock=clock)))
+            return bytes(named.serialize(vjp_order=1))
+
+    key = json.dumps([phi.to_document().content, clock, dtype.name, installed_version("jax")])
+    return cached("stablehlo", key, traced)

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..learned.scheme import Record
 from ..model.domain import Domain
 from ..model.schema import validated
-from ..support.document import Document
+from ..support.document import Document, Record
 from ..support.errors import DomainError, InputError
 from ..support.files import PathLike, write_atomically
 from . import validation

@@ -12,8 +12,8 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from ..learned.scheme import Record
 from ..model.scope import CLOCK
+from ..support.document import Record
 from ..support.errors import InputError
 from ..symbolic.calculus import push_forward
 from ..symbolic.graph import ONE, Function, Node, apply, substitute

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..learned.scheme import Record
 from ..measure.accuracy import DIVERGED
+from ..support.document import Record
 from .model import Evolution
 from .network import Network
 from .reference import Solution, solve

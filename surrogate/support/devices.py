@@ -1,17 +1,23 @@
-"""The device on which training runs, and the check that it computes what the CPU does."""
+"""The device on which training runs, and the check that it computes what the CPU does.
+
+JAX is imported only when it is needed, since a warm command has no use for it.
+"""
+
+from __future__ import annotations
 
 import functools
 import importlib.metadata
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-import jax
-import jax.experimental
 import numpy as np
 
 from .errors import InputError, TrainingError, install_command, shorten, suggest
+
+if TYPE_CHECKING:
+    import jax
 
 # Each device's name in JAX, in the order in which "auto" tries them.
 PLATFORMS = {"mps": "mps", "metal": "METAL", "cuda": "cuda", "cpu": "cpu"}
@@ -47,6 +53,8 @@ def prepare_plugins() -> None:
 
 def available_devices() -> dict[str, jax.Device]:
     """This process's first device of each kind, the preferred one first."""
+    import jax
+
     try:
         jax.devices()
     except RuntimeError as error:
@@ -87,6 +95,8 @@ def on_cpu(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 
     @functools.wraps(function)
     def placed(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        import jax
+
         with jax.default_device(cpu()):
             return function(*arguments, **keywords)
 
@@ -95,6 +105,8 @@ def on_cpu(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]
 
 def float64(enabled: bool = True) -> AbstractContextManager[Any]:
     """Turns JAX's float64 on, or off, within a `with` block, for this thread only."""
+    import jax.experimental
+
     # JAX 0.5 has the switch only in `experimental`, and the newest only outside it.
     home: Any = jax if hasattr(jax, "enable_x64") else jax.experimental
     return home.enable_x64(bool(enabled))
@@ -105,6 +117,8 @@ def disagreement(step: Callable[..., Any], arguments: Sequence[Any], device: jax
 
     The first argument holds the weights.
     """
+    import jax
+
     host_arguments, results = _generic(*jax.device_get(tuple(arguments))), []
     for place in (cpu(), device):
         with jax.default_device(place):
@@ -114,6 +128,8 @@ def disagreement(step: Callable[..., Any], arguments: Sequence[Any], device: jax
 
 def _generic(weights: Any, *others: Any) -> tuple[Any, ...]:
     """Arguments near these. Zero weights would hide a faulty backward pass, and at an optimum all is rounding."""
+    import jax
+
     rng = np.random.default_rng(0)
 
     def moved(leaf: Any, share: float) -> Any:
@@ -136,6 +152,8 @@ def _relative_difference(expected: Any, got: Any) -> float:
 
 def require_agreement(step: Callable[..., Any], arguments: Sequence[Any], device: jax.Device) -> None:
     """Raises `TrainingError` unless `step(*arguments)` gives on the device what it gives on the CPU."""
+    import jax
+
     if device == cpu():
         return
     remedy = "Train with --device cpu, or update the plugin."

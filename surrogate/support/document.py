@@ -5,12 +5,22 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+import pydantic
+
 from .errors import InputError, shorten
 from .files import PathLike, read_bytes
 
 FORMAT = "tmpinn"
 VERSION = 1
 MAX_BYTES = 32 * 2**20
+# How every such file begins.
+SIGNATURE = b'{"format": "tmpinn"'
+
+
+class Record(pydantic.BaseModel):
+    """A part of a document's content."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 @dataclass(frozen=True)

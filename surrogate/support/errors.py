@@ -18,6 +18,10 @@ class TrainingError(RuntimeError):
     """No surrogate meets the tolerance."""
 
 
+class SwitchError(TrainingError):
+    """A switch on the state defeats training. The solver still follows such a model."""
+
+
 class SolverError(RuntimeError):
     """The equations cannot be integrated."""
 

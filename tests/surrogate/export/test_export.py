@@ -203,6 +203,10 @@ def test_the_command_writes_each_format(trained, format, run, tmp_path):
     assert all((tmp_path / name).stat().st_size for name in report["files"])
     assert report["arguments"] == {"x0": ["θ", "double"], "theta": ["lambda"], "t": ["t"], "u": ["I"]}
     assert report["ranges"]["theta"] == [[1, 4]] and 0 < report["error"]["error"] <= 1e-4
+    assert run("export", "flow.tmpinn", "-o", f"out.{format}")[0] == 0
+    (tmp_path / f"flow.{format}").write_text("my own work")
+    assert "is not an earlier export" in run("export", "flow.tmpinn", "--format", format)[0]
+    assert (tmp_path / f"flow.{format}").read_text() == "my own work"
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from reference import EXAMPLES, load
 
 from tmpinn.control import fit
 from tmpinn.surrogate import DomainError, InputError, Surrogate, System, train
-from tmpinn.surrogate.pde import rounds
+from tmpinn.surrogate.pde import training
 
 
 def transport(x, t, speed):
@@ -46,7 +46,7 @@ def test_the_whole_range_is_within_tol_and_the_start_is_exact(exact):
 
 def test_the_plain_pinn_reports_the_error_that_it_has(monkeypatch, tmp_path):
     monkeypatch.setenv("TMPINN_CACHE", str(tmp_path))
-    monkeypatch.setattr(rounds, "_PLAIN_ADAM", replace(rounds._PLAIN_ADAM, iterations=2_000))
+    monkeypatch.setattr(training, "_PLAIN_ADAM", replace(training._PLAIN_ADAM, iterations=2_000))
     field = train(load("transport"), method="pinn", progress=False)
     assert field.report.tol is None and worst_error(field, transport) == pytest.approx(field.report.error, rel=0.5)
     assert field.report.error < 0.5
