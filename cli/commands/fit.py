@@ -6,32 +6,21 @@ from typing import Annotated, Any
 import typer
 
 from ...surrogate.support.files import write_atomically
-from ..models import load_model
-from ..options import Json, Model, Seed, assignments, numbers, option
+from ..fit_options import Data, fitted_model, with_fit_options
+from ..options import Json, Model, option
 from ..output import announce, print_json, require_writable, to_json
 
 
+@with_fit_options
 def command(
     model: Model,
-    data: Annotated[Path, typer.Argument(help="A CSV, TSV or Excel file.", metavar="DATA")],
-    noise: Annotated[str, option("additive (the default), log or poisson.", "KIND")] = "additive",
-    sigma: Annotated[list[str] | None, option("An output's known standard deviation.", "NAME=VALUE")] = None,
-    group: Annotated[str | None, option("Fit each value of this column by itself.", "COLUMN")] = None,
-    shared: Annotated[list[str] | None, option("An unknown that all groups have in common.", "NAME")] = None,
-    fix: Annotated[list[str] | None, option("Hold an unknown at a value.", "NAME=VALUE")] = None,
-    column: Annotated[list[str] | None, option("Where to read t, an output or an input.", "NAME=COLUMN")] = None,
-    inputs: Annotated[str, option("Between rows: hold (the default) or linear.", "KIND")] = "hold",
-    t0: Annotated[str | None, option("The start, as a number or a date, in place of the model's.", "TIME")] = None,
-    sheet: Annotated[str | None, option("The sheet of a workbook.", "NAME")] = None,
-    decimal: Annotated[str | None, option("point or comma, where 1,234 could be either.", "MARK")] = None,
-    dates: Annotated[str | None, option("day-first or month-first, where 01/02 could be either.", "ORDER")] = None,
+    data: Data = None,
+    *,
+    options: dict[str, Any],
     profile: Annotated[bool, typer.Option("--profile", help="Add profile-likelihood intervals.")] = False,
     bootstrap: Annotated[int, option("Add intervals from this many simulated repeats.", "N")] = 0,
-    solver: Annotated[bool, typer.Option("--solver", help="Search on the true equations; train nothing.")] = False,
-    starts: Annotated[int | None, option("Starts for each group; by default, as many as it needs.", "N")] = None,
     output: Annotated[Path | None, typer.Option("-o", "--output", help="Save the result as JSON.")] = None,
     plot: Annotated[bool, typer.Option(help="Draw the fit and its residuals.")] = True,
-    seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
     """Estimate parameters and starting values from a table of measurements."""
@@ -40,28 +29,8 @@ def command(
     from ..reports.fit import print_fit
 
     if output is not None:
-        require_writable(output, model, data)
-    loaded = load_model(model)
-    result = fit(
-        loaded,
-        data,
-        group=group,
-        noise=noise,
-        sigma=numbers("--sigma", sigma),
-        inputs=inputs,
-        t0=t0,
-        fixed=numbers("--fix", fix),
-        shared=[name.strip() for names in shared or () for name in names.split(",")],
-        profile=profile,
-        bootstrap=bootstrap,
-        solver=solver,
-        starts=starts,
-        seed=seed,
-        columns=assignments("--column", column),
-        sheet=sheet,
-        decimal=decimal,
-        dates=dates,
-    )
+        require_writable(output, model, *[data] if data else [])
+    result = fit(fitted_model(model), data, profile=profile, bootstrap=bootstrap, **options)
     report = result.to_dict() if as_json or output else {}
     if not as_json:
         print_fit(result)

@@ -4,137 +4,76 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
-import numbers
-import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ...surrogate.flow.interface import FlowMap
-from ...surrogate.model.scope import require_known
-from ...surrogate.model.system import System
-from ...surrogate.support.errors import InputError, SolverError, shorten
-from ..data.table import read_table
+from ...surrogate.support.errors import InputError, shorten
 from ..uncertainty.intervals import add_bootstrap, add_profiles
 from ..uncertainty.linear import summarize
-from .noise import noise_model
-from .optimum import Optimum, find_optimum
-from .problem import Problem, declared_unknowns
-from .records import Dataset, arrange, column_names
+from .optimum import UNREACHABLE, Optimum, find_optimum
+from .options import FitOptions
+from .records import Dataset
 from .result import FitResult, Source
-
-MAX_STARTS = MAX_BOOTSTRAP = 100_000
-_UNREACHABLE = "The equations cannot be integrated over the data from any start; check them, [initial] and the ranges."
+from .study import is_ordinary, loaded, prepare
 
 
-def fit(
-    system: Any,
-    data: Any,
-    *,
-    group: str | None = None,
-    noise: str = "additive",
-    sigma: Mapping[str, float] | None = None,
-    objective: Callable[..., Any] | None = None,
-    inputs: str = "hold",
-    t0: Any = None,
-    fixed: Mapping[str, float] | None = None,
-    shared: Iterable[str] = (),
-    profile: bool = False,
-    bootstrap: int = 0,
-    solver: bool = False,
-    starts: int | None = None,
-    seed: int = 0,
-    progress: bool = True,
-    **reading: Any,
-) -> Any:
-    """The `FitResult` at the best parameters and starting values within the model's ranges. No guess is needed.
+def fit(system: Any, data: Any = None, **options: Any) -> FitResult:
+    """The best parameters and starting values within the model's ranges. No guess is needed.
 
         result = fit(System.load("lynx_hare.toml"), "pelts.csv", noise="log")
         result.estimates["alpha"], result.standard_errors["alpha"], result.sse
 
     `system` is a `System`, a surrogate or a model file, and `data` a path, a DataFrame or a dict of columns.
+    A PEtab `problem.yaml` stands for both. The options are keywords:
 
     - `group`: the column whose values are each fitted by themselves, but for the unknowns in `shared`.
+      `shared="all"` shares every parameter. `by={"k": "strain"}` gives k one value for each label of that column.
+    - `fixed` holds unknowns at a value, as in `fixed={"k": 2}`.
     - `noise`: "additive", "log" or "poisson". `sigma` gives the standard deviation of each output, if known.
+    - `classical`: plain least squares, with no test of the residuals.
     - `objective(fitted, measured, values)`: a negative log-likelihood in JAX, to minimise in their place.
-    - `inputs`: "hold" or "linear", between rows. `t0` replaces the model's. `fixed` holds unknowns at a value.
+    - `inputs`: "hold" or "linear", between rows. `t0` replaces the model's.
+    - `steady_start`: each group starts at the steady state under the inputs of its first row.
     - `profile`, `bootstrap`: add profile-likelihood intervals, and intervals from that many simulated repeats.
-    - `solver`: search on the true equations and train nothing. `starts`: a fixed number for each group.
-    - `columns`, `sheet`, `decimal`, `dates`: how to read the table; see `read_table`.
+    - `solver`: search on the true equations, whatever the size. `starts`: a fixed number for each group.
+    - `seed` sets the random starts, and `progress=False` silences a long search.
+    - `columns`, `sheet`, `decimal`, `dates`, `time_unit`, `missing`: how to read the table; see `read_table`.
     """
-    if "column" in reading:
-        reading["columns"] = reading.pop("column")
-    require_known("fit", reading, ("columns", "sheet", "decimal", "dates"), "option")
-    for name, value, least, most in (
-        ("seed", seed, 0, 2**63),
-        ("starts", 1 if starts is None else starts, 1, MAX_STARTS),
-        ("bootstrap", bootstrap, 0, MAX_BOOTSTRAP),
-    ):
-        if not (isinstance(value, numbers.Integral) and least <= value <= most):
-            raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {shorten(value)}.")
-    if 0 < bootstrap < 40:
-        raise InputError("A 95% interval needs a bootstrap of at least 40 repeats; 1000 is usual.")
-    if inputs not in ("hold", "linear"):
-        raise InputError(f"--inputs takes hold or linear, not {shorten(inputs)}.")
-    shared = [shared] if isinstance(shared, str) else list(shared)
-    model = System.load(system) if isinstance(system, str | os.PathLike) else system
-    if not isinstance(model, System | FlowMap):
-        plain = noise == "additive" and inputs == "hold" and t0 is None
-        extras = any([group, sigma, objective, fixed, shared, profile, bootstrap, solver, starts])
-        return _fit_field(model, data, plain and not extras, seed=seed, progress=progress, **reading)
-    if shared and group is None:
-        raise InputError("--shared needs groups to share among; give --group COLUMN.")
-    if objective and (shared or profile or bootstrap):
-        raise InputError("An objective of your own cannot be combined with shared, profile or bootstrap.")
-    errors = noise_model(noise)
-    if sigma and errors.disturb is None:
-        raise InputError("Poisson noise has no free sigma; leave out --sigma.")
-
-    given = model if isinstance(model, FlowMap) else None
-    system = (model.system if isinstance(model, FlowMap) else model).without_task()
-    system = system if t0 is None else system.replace(t0=t0)
-    unknowns = declared_unknowns(system, fixed or {})
-    require_known("--shared", shared, unknowns.names, "unknown")
-    table = read_table(data, column_names(system) + ([] if group is None else [group]), **reading)
-    dataset = arrange(system, table, group, errors, sigma or {}, inputs == "linear" and bool(system.inputs))
-    problem = Problem(system, unknowns, dataset.outputs, errors, dataset.records)
-    mask = np.isin(unknowns.names, shared) & unknowns.free
-    optimum = find_optimum(problem, given, solver, mask, objective, starts, seed, progress)
-    if not len(optimum.groups):
-        raise SolverError(_UNREACHABLE)
-
-    known_noise = bool(sigma or objective) or errors.disturb is None
-    fits = _results(optimum, dataset, mask, known_noise, objective is not None)
-    at_optimum = optimum.problem, optimum.groups, optimum.solution.values, fits, mask
-    if profile:
-        add_profiles(*at_optimum)
-    if bootstrap:
-        add_bootstrap(*at_optimum, known_noise, bootstrap, seed)
-    result = fits[0] if group is None else _cohort(fits, optimum, dataset, shared)
-    result.search = optimum.search | {"finish_moved": max(fit.search.get("finish_moved", 0.0) for fit in fits)}
-    result.notes += optimum.notes
-    unmeasured = [name for name in system.outputs if name not in dataset.outputs]
-    if unmeasured and table.unused():
-        result.notes.append(f"No data for {_listed(unmeasured)}. Columns not used: {_listed(table.unused())}.")
-    return result
+    settings, model = FitOptions.from_keywords(**options), loaded(system)
+    if not is_ordinary(model):
+        return _fit_field(model, data, settings)
+    return conclude(find_optimum(prepare(model, data, settings)))
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:8]) + ", ..." * (len(names) > 8)
-
-
-def _fit_field(model: Any, data: Any, plain: bool, **options: Any) -> Any:
+def _fit_field(model: Any, data: Any, options: FitOptions) -> Any:
     from ...surrogate.pde.field import Field
     from ...surrogate.pde.model import Evolution
+    from .field import fit_field
 
     if not isinstance(model, Evolution | Field):
         raise InputError(f"fit takes a System, a surrogate or a model file, not {shorten(model)}.")
-    if not plain:
+    if set(options.changed()) - {"seed", "progress", "reading", "classical"}:
         raise InputError("A model with a [space] table takes only a seed and the options for reading the table.")
-    from .field import fit_field
+    return fit_field(model, data, seed=options.seed, progress=options.progress, **options.reading)
 
-    return fit_field(model, data, **options)
+
+def conclude(optimum: Optimum) -> FitResult:
+    study = optimum.study
+    options, dataset, mask = study.options, study.dataset, study.shared
+    known_noise = bool(options.sigma or options.objective) or optimum.problem.noise.disturb is None
+    fits = _results(optimum, dataset, mask, known_noise, options.objective is not None)
+    at_optimum = optimum.problem, optimum.groups, optimum.solution.values, fits, mask
+    if options.profile:
+        add_profiles(*at_optimum)
+    if options.bootstrap:
+        add_bootstrap(*at_optimum, known_noise, options.bootstrap, options.seed)
+    shared = [name for name, flag in zip(optimum.problem.unknowns.names, mask, strict=True) if flag]
+    result = fits[0] if options.group is None else _cohort(fits, optimum, dataset, shared)
+    result.search = optimum.search | {"finish_moved": max(fit.search.get("finish_moved", 0.0) for fit in fits)}
+    result.notes += optimum.notes
+    return result
 
 
 def _results(
@@ -178,7 +117,7 @@ def _results(
 def _cohort(fits: list[FitResult], optimum: Optimum, dataset: Dataset, shared: list[str]) -> FitResult:
     fitted = {dataset.labels[group]: fit for group, fit in zip(optimum.groups, fits, strict=True)}
     groups = {
-        label: fitted.get(label) or FitResult(notes=[dataset.rejected.get(label, _UNREACHABLE)])
+        label: fitted.get(label) or FitResult(notes=[dataset.rejected.get(label, UNREACHABLE)])
         for label in dataset.order
     }
     first, troubled = fits[0], sum(fit.status != "converged" for fit in groups.values())

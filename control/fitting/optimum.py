@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from ...surrogate.flow.interface import FlowMap
 from ...surrogate.solver.solver import Solver
-from ...surrogate.support.errors import TrainingError
+from ...surrogate.support.errors import SolverError, TrainingError
 from ...surrogate.support.processes import across_processes
 from .flows import on_solvers, on_surrogate
 from .least_squares import Solution, minimize
@@ -18,36 +16,53 @@ from .minima import Minima
 from .pooling import pooled
 from .problem import Problem
 from .search import search
+from .study import Study
+
+
+UNREACHABLE = "The equations cannot be integrated over the data from any start; check them, [initial] and the ranges."
 
 
 @dataclass
 class Optimum:
     """A row for each of the `groups` that could be fitted. `finish` is its distance from the surrogate's optimum.
 
+    `problem` runs on the true equations, `rough` on a looser solver, and `quick` is what the search ran on.
     Each of `rivals` is another minimum: the row that it belongs to, its cost and its values.
+    `failures` says, by row, why a point is no optimum. `interrupted` means that Ctrl-C ended the search.
     """
 
+    study: Study
     problem: Problem
+    rough: Problem
+    quick: Problem
     groups: np.ndarray
     solution: Solution
     finish: np.ndarray
     rivals: list[tuple[int, float, np.ndarray]]
     search: dict[str, Any]
     notes: list[str]
+    failures: dict[int, str] = field(default_factory=dict)
+    interrupted: bool = False
+
+    def refit(self, problem: Problem, rows: np.ndarray | None = None, search: bool = False) -> Optimum:
+        """The same fit with the weights and the noise of `problem`, by descent from here or by a new `search`."""
+        if search:
+            return find_optimum(replace(self.study, problem=problem))
+        shared = self.study.shared
+        rows = np.arange(len(self.groups)) if rows is None or shared.any() else rows
+        solution, blocks = self.solution.take(np.arange(len(self.groups))), len(rows) if shared.any() else 1
+        evaluate = problem.evaluator(self.groups[rows])
+        solution.put(rows, minimize(evaluate, solution.values[rows], problem.unknowns, shared=shared, blocks=blocks))
+        rivals = [rival for rival in self.rivals if rival[0] not in rows]
+        return replace(self, problem=problem, solution=solution, rivals=rivals)
 
 
-def find_optimum(
-    problem: Problem,
-    given: FlowMap | None,
-    solver: bool,
-    shared: np.ndarray,
-    objective: Callable[..., Any] | None,
-    starts: int | None,
-    seed: int,
-    progress: bool,
-) -> Optimum:
+def find_optimum(study: Study) -> Optimum:
+    problem, given, shared, options = study.problem, study.given, study.shared, study.options
+    solver, objective, starts, seed = options.solver, options.objective, options.starts, options.seed
+    progress = options.progress
     rough, exact = on_solvers(problem)
-    quick, notes = rough, []
+    quick, notes = rough, list(study.notes)
     if not solver and not isinstance(given, Solver):
         try:
             quick = on_surrogate(rough, given, progress)
@@ -99,7 +114,9 @@ def find_optimum(
         }
         if repeated.any():
             notes.append("The surrogate was too coarse for these data, so the search was repeated on Solver.")
-    return Optimum(exact, groups, optimum, finish, rivals, report, notes)
+    if not len(groups):
+        raise SolverError(UNREACHABLE)
+    return Optimum(study, exact, rough, quick, groups, optimum, finish, rivals, report, notes)
 
 
 def _nearest(problem: Problem, groups: np.ndarray, values: np.ndarray, shared: np.ndarray | None = None) -> Solution:
