@@ -57,7 +57,9 @@ class FitOptions:
         _require_whole("starts", 1 if self.starts is None else self.starts, 1, MAX_STARTS)
         _require_whole("bootstrap", self.bootstrap, 0, MAX_BOOTSTRAP)
         if 0 < self.bootstrap < _FEWEST_BOOTSTRAP:
-            raise InputError(f"A 95% interval needs a bootstrap of at least {_FEWEST_BOOTSTRAP} repeats; 1000 is usual.")
+            raise InputError(
+                f"A 95% interval needs a bootstrap of at least {_FEWEST_BOOTSTRAP} repeats; 1000 is usual."
+            )
         if self.inputs not in ("hold", "linear"):
             raise InputError(f"The option inputs takes hold or linear, not {shorten(self.inputs)}.")
         for name in ("by", "fixed", "sigma"):
