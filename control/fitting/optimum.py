@@ -18,7 +18,6 @@ from .problem import Problem
 from .search import search
 from .study import Study
 
-
 UNREACHABLE = "The equations cannot be integrated over the data from any start; check them, [initial] and the ranges."
 
 

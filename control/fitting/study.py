@@ -84,7 +84,7 @@ def from_dataset(system: System, dataset: Dataset, options: FitOptions, given: F
 
 
 def _require_clear_start(system: System, dataset: Dataset) -> None:
-    """Known starting values may hold at 0 or at the first sample. That is in doubt unless 0 lies far before the data."""
+    """Known starting values may hold at 0 or at the first sample, unless 0 lies far before the data."""
     records = dataset.records
     if not system.initial or system.spec.t0 is not None or dataset.origins is not None:
         return
