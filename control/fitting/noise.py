@@ -1,86 +1,211 @@
-"""Noise models: what a misfit costs, and how to draw new measurements."""
+"""Noise models: what a misfit costs, from `--noise` or from the model's `[noise]` table."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...surrogate.model.schema import at
+from ...surrogate.model.system import System
 from ...surrogate.support.errors import InputError, suggest
-from ...surrogate.symbolic.graph import ONE, Node, apply, if_less, maximum
+from ...surrogate.symbolic.formula import names_in
+from ...surrogate.symbolic.graph import ONE, ZERO, Function, Node, free_variables, substitute, variable
+from .distributions import DISTRIBUTIONS, Distribution, Terms, parse_call
 
-# Below this share of a measurement, a prediction counts as that share: a logarithm needs a floor.
-_LEAST_SHARE = 1e-12
-
-
-def _additive(fitted: Node, measured: Node) -> tuple[Node, Node, Node]:
-    return (fitted - measured) ** 2, fitted - measured, ONE
-
-
-def _log(fitted: Node, measured: Node) -> tuple[Node, Node, Node]:
-    floor = _LEAST_SHARE * measured
-    misfit = apply("log", maximum(fitted, floor) / measured)
-    slope = if_less(floor, fitted, 1 / fitted, 0)
-    return misfit**2, misfit * slope, slope**2
+DECLARED = "declared"
+# What each value of --noise stands for, at a scale of 1.
+_PLAIN = {"additive": "normal", "log": "lognormal", "poisson": "poisson"}
+_REQUIREMENTS = {
+    "real": "a measurement must be finite",
+    "positive": "log noise needs values above 0; write a detection limit as in <0.05, or choose another noise",
+    "count": "this noise needs counts, which are whole and not negative; choose another noise",
+}
 
 
-def _poisson(fitted: Node, measured: Node) -> tuple[Node, Node, Node]:
-    floor = _LEAST_SHARE * maximum(measured, 1)
-    mean = maximum(fitted, floor)
-    deviance = 2 * (mean - measured + if_less(0, measured, measured * apply("log", measured / mean), 0))
-    return deviance, if_less(floor, fitted, 1 - measured / mean, 0), if_less(floor, fitted, 1 / mean, 0)
+class OutputNoise(NamedTuple):
+    """The distribution of one output. In `shape`, each output is the variable `_stand_in(output)`."""
 
+    name: str
+    shape: Sequence[Node]
 
-def _deviance_residuals(fitted: np.ndarray, measured: np.ndarray) -> np.ndarray:
-    surprise = np.where(measured == 0, 0, measured * np.log(measured / fitted))
-    return np.sign(measured - fitted) * np.sqrt(np.abs(2 * (fitted - measured + surprise)))
+    @property
+    def distribution(self) -> Distribution:
+        return DISTRIBUTIONS[self.name]
 
 
 @dataclass(frozen=True)
 class Noise:
-    """`terms(fitted, measured)` are the cost, half its slope in `fitted`, and half its expected curvature.
+    """`name` is "additive", "log" or "poisson", for least squares and deviances, or `DECLARED`, for `system`'s table.
 
-    `disturb(fitted, residuals)` undoes `residuals(fitted, measured)`; counts have none, and are drawn instead.
+    With `fisher`, the terms hold Fisher's information, as error bars need, in place of the weights of a descent.
     """
 
     name: str
-    terms: Callable[[Node, Node], tuple[Node, Node, Node]]
-    residuals: Callable[[np.ndarray, np.ndarray], np.ndarray]
-    disturb: Callable[[np.ndarray, np.ndarray], np.ndarray] | None
-    allows: Callable[[np.ndarray], np.ndarray]
-    requirement: str = ""
+    system: System | None = None
+    fisher: bool = False
+
+    @property
+    def declared(self) -> bool:
+        return self.system is not None
+
+    @property
+    def has_free_level(self) -> bool:
+        """Whether the cost is a sum of squares, whose level the residuals must give unless `--sigma` does."""
+        return self.name in ("additive", "log")
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns of the data that the noise reads."""
+        outputs = self.system.spec.noise if self.system else ()
+        return list(dict.fromkeys(name for output in outputs for name in self.columns_of(output)))
+
+    def columns_of(self, output: str) -> list[str]:
+        return self.system.columns_in(self.of(output).shape) if self.system else []
+
+    def of(self, output: str) -> OutputNoise:
+        if self.system is None:
+            return OutputNoise(_PLAIN[self.name], [ONE] * self.has_free_level)
+        if output not in (table := _parsed(self.system)):
+            raise InputError(
+                f'[noise] lacks the measured output {output}; add {output} = "normal(s)", with a number or a '
+                "parameter for s."
+            )
+        return table[output]
+
+    def likelihood(self, output: str, fitted: Mapping[str, Node], measured: Node, censoring: Node = ZERO) -> Terms:
+        """`censoring` is -1 where the value is below `measured` and 1 where it is above, or `ZERO` if none is."""
+        own = self.of(output)
+        if censoring is not ZERO and not self.declared:
+            raise InputError(
+                "A value beyond a detection limit needs a noise model. Add a [noise] table, with a line such as "
+                f'{output} = "normal(s)" and a range for s in [parameters].'
+            )
+        terms = own.distribution.terms(fitted[output], measured, censoring, self._shape(output, fitted), self.fisher)
+        moving = [i for i, node in enumerate(terms.arguments) if i == 0 or node.op != "const"]
+        arguments, scores, information = (
+            [nodes[i] for i in moving] for nodes in (terms.arguments, terms.scores, terms.information)
+        )
+        return Terms(terms.cost if self.declared else terms.misfit, terms.misfit, arguments, scores, information)
+
+    def gaussian(self, output: str, fitted: Mapping[str, Node]) -> tuple[bool, Node] | None:
+        """If the noise is normal: whether it is so in logarithms, and its standard deviation."""
+        name = self.of(output).name
+        return (name == "lognormal", self._shape(output, fitted)[0]) if name in ("normal", "lognormal") else None
+
+    def expected(self) -> Noise:
+        table = _parsed(self.system) if self.system else {}
+        reweighted = any(own.name in ("laplace", "loglaplace", "student") for own in table.values())
+        return replace(self, fisher=True) if reweighted else self
+
+    def allows(self, measured: np.ndarray, outputs: Sequence[str] = (), censoring: Any = 0) -> np.ndarray:
+        """Which of the values `(rows, outputs)` the noise can give."""
+        supports = np.array([self.of(output).distribution.support for output in outputs or [""]])
+        counts = (measured >= 0) & (measured == np.round(measured)) & (np.asarray(censoring) == 0)
+        return np.where(supports == "count", counts, np.isfinite(measured) & ((supports == "real") | (measured > 0)))
+
+    def requirement_of(self, output: str) -> str:
+        return _REQUIREMENTS[self.of(output).distribution.support]
+
+    def residuals(self, fitted: np.ndarray, measured: np.ndarray, outputs: Sequence[str] = ()) -> np.ndarray:
+        """Measured less fitted, `(rows, outputs)`, at a noise level of 1: a difference, a log ratio or a deviance."""
+        if not self.declared:
+            return self.of("").distribution.residuals(fitted, measured, [np.ones(())])
+        distributions = [self.of(output).distribution for output in outputs]
+        plain = [DISTRIBUTIONS["poisson"] if each.support == "count" else each for each in distributions]
+        columns = [each.residuals(fitted[..., i], measured[..., i], [np.ones(())]) for i, each in enumerate(plain)]
+        return np.stack(columns, axis=-1)
+
+    def shape_values(self, output: str, fitted: Mapping[str, Any], values: Mapping[str, Any]) -> list[np.ndarray]:
+        """The arguments of the distribution, from the outputs and the `values` of whatever else they read."""
+        shape = self.of(output).shape
+        known = {_stand_in(name).label: value for name, value in fitted.items()} | dict(values)
+        used = free_variables(shape)
+        return list(Function(used, shape).on_arrays([known[node.label] for node in used]))
+
+    def _shape(self, output: str, fitted: Mapping[str, Node]) -> list[Node]:
+        outputs = {**(self.system.output_nodes if self.system else {}), **fitted}
+        return substitute(self.of(output).shape, {_stand_in(name): node for name, node in outputs.items()})
+
+    # What the row kernel of the first engine reads.
+    def terms(self, fitted: Node, measured: Node) -> tuple[Node, Node, Node]:
+        from ...surrogate.symbolic.calculus import jacobian
+
+        x = variable("@fitted")
+        terms = self.likelihood("", {"": x}, measured)
+        ((slope,),) = jacobian(terms.arguments, [x])
+        cost, pull, bend = substitute(
+            [terms.cost, terms.scores[0] * slope, terms.information[0] * slope**2], {x: fitted}
+        )
+        return cost, pull, bend
+
+    @property
+    def requirement(self) -> str:
+        return self.requirement_of("")
+
+    @property
+    def disturb(self) -> Any:
+        return {"additive": np.add, "log": lambda fitted, residuals: fitted * np.exp(residuals)}.get(self.name)
 
     def band(self, fitted: np.ndarray, doubt: np.ndarray, scatter: Any, quantile: float) -> list[np.ndarray]:
-        """The edges around a curve of variance `doubt`, with noise of variance `scatter` on the residuals' scale."""
         if self.name == "log":
             return [fitted * np.exp(side * quantile * np.sqrt(doubt / fitted**2 + scatter)) for side in (-1, 1)]
         reach = quantile * np.sqrt(doubt + scatter * (fitted if self.name == "poisson" else 1))
         return [np.maximum(fitted - reach, 0) if self.name == "poisson" else fitted - reach, fitted + reach]
 
 
-_MODELS = (
-    Noise("additive", _additive, lambda fitted, measured: measured - fitted, np.add, np.isfinite),
-    Noise(
-        "log",
-        _log,
-        lambda fitted, measured: np.log(measured / fitted),
-        lambda fitted, residuals: fitted * np.exp(residuals),
-        lambda measured: measured > 0,
-        "log noise needs values above 0; empty that cell, or use --noise additive or poisson",
-    ),
-    Noise(
-        "poisson",
-        _poisson,
-        _deviance_residuals,
-        None,
-        lambda measured: (measured >= 0) & (measured == np.round(measured)),
-        "Poisson noise needs counts, which are whole and not negative; use --noise additive or log",
-    ),
-)
+def noise_model(system: System | str, name: str = "additive") -> Noise:
+    """The model's `[noise]` table if it has one, and else the plain noise of that name."""
+    if isinstance(system, str):
+        name = system
+    elif system.spec.noise:
+        _parsed(system)
+        return Noise(DECLARED, system)
+    plain = str(name).lower().removesuffix("normal").removesuffix("-")
+    if plain not in _PLAIN:
+        raise InputError(f"--noise {name}: there is no such noise. {suggest(str(name), _PLAIN)}")
+    return Noise(plain)
 
 
-def noise_model(name: str) -> Noise:
-    for model in _MODELS:
-        if model.name == str(name).lower().removesuffix("normal").removesuffix("-"):
-            return model
-    raise InputError(f"--noise {name}: there is no such noise. {suggest(str(name), [m.name for m in _MODELS])}")
+def without_noise(system: System, keep_priors: bool) -> System:
+    """The model with no `[noise]`, and without the parameters that nothing else reads."""
+    tables = system.to_dict() | {"noise": {}}
+    declaring = ("parameters", "priors", "description")
+    read = set(_names_within([value for key, value in tables.items() if key not in declaring]))
+    unread = set(_names_within(system.spec.noise)) - read
+    return system.replace(
+        noise={},
+        parameters={name: bounds for name, bounds in system.spec.parameters.items() if name not in unread},
+        priors={name: text for name, text in system.spec.priors.items() if keep_priors and name not in unread},
+    )
+
+
+def _names_within(value: Any) -> list[str]:
+    if isinstance(value, str):
+        return names_in(value)
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return [name for item in items for name in _names_within(item)]
+
+
+def _stand_in(output: str) -> Node:
+    return variable(f"@output/{output}")
+
+
+@functools.lru_cache(maxsize=16)
+def _parsed(system: System) -> dict[str, OutputNoise]:
+    """Undeclared names are columns of the data."""
+    signatures = {name: distribution.signature for name, distribution in DISTRIBUTIONS.items()}
+    outputs = {name: _stand_in(name) for name in system.outputs if name not in system.parameters}
+    table = {}
+    for output, text in system.spec.noise.items():
+        with at("noise", output):
+            columns = {name: variable(name) for name in names_in(text) if name != "pi"}
+            name, shape = parse_call(text, signatures, columns | system.names | outputs)
+            for label, node in zip(signatures[name], shape, strict=True):
+                if node.op == "const" and node.label <= 0:
+                    raise InputError(f"{label} must be above 0, not {node.label:g}.")
+            table[output] = OutputNoise(name, shape)
+    return table
