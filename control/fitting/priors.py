@@ -19,7 +19,7 @@ Parts = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 # Reweighted least squares gives an absolute value the weight 1 / |z|, which needs a floor.
 _LEAST_DISTANCE = 1e-4
-# Draws invert the distribution function on a grid. It crowds towards the ends and the centre, down to 1e-12 of the range.
+# Draws invert the distribution function on a grid that crowds towards the ends and the centre by these shares.
 _GRID = np.geomspace(1e-12, 1, 2_000)
 
 
@@ -63,7 +63,7 @@ def _rayleigh(x: np.ndarray, scale: float) -> Parts:
 
 
 class _Family(NamedTuple):
-    """`parts(x, *arguments)` are -2 log density up to a constant, half its slope, and half its curvature if positive."""
+    """`parts(x, *arguments)` are -2 log density up to a constant, half its slope, and half its curvature or 0."""
 
     signature: tuple[str, ...]
     parts: Callable[..., Parts]
