@@ -14,6 +14,7 @@ from ..support.errors import optional_import
 from ..symbolic.graph import Function, if_less
 from ..symbolic.operations import ARITHMETIC, ELEMENTARY, Operations
 from .interface import Stages, describe, exported_program, flat, float_type, identifier, unrolled_if_small
+from .onnx_float64 import replacements
 
 if TYPE_CHECKING:
     from ..learned.surrogate import Surrogate
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
 MAX_UNROLLED_OPERATIONS = 5_000
 # Newer versions of the format are written by onnx before onnxruntime reads them.
 _IR_VERSION, _OPSET = 8, 17
-# onnxruntime has these in float32 only.
-_SINGLE_ONLY = ("Tan", "Sinh", "Cosh", "Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh", "Erf")
 
 
 class _Builder:
@@ -51,9 +50,6 @@ class _Builder:
         return outputs
 
     def emit(self, operator: str, *operands: Any, **attributes: Any) -> str:
-        if operator in _SINGLE_ONLY and self.dtype == np.float64:
-            single = self.emit("Cast", *operands, to=self.onnx.TensorProto.FLOAT)
-            return self.emit("Cast", *self.several(operator, [single], 1), to=self.element)
         return self.several(operator, operands, 1, **attributes)[0]
 
     @functools.cached_property
@@ -66,15 +62,23 @@ class _Builder:
         def atan2(y: Any, x: Any) -> str:
             turn = less(x, 0, less(y, 0, -np.pi, np.pi), 0)
             upright = less(y, 0, -np.pi / 2, less(0, y, np.pi / 2, 0))
-            return emit("Where", emit("Equal", x, 0), upright, emit("Add", emit("Atan", emit("Div", y, x)), turn))
+            # onnxruntime has Atan in float32 only.
+            single = emit("Atan", emit("Cast", emit("Div", y, x), to=self.onnx.TensorProto.FLOAT))
+            return emit("Where", emit("Equal", x, 0), upright, emit("Add", emit("Cast", single, to=self.element), turn))
 
-        return {
+        direct = {
             **{name: functools.partial(emit, name.capitalize()) for name in (*ARITHMETIC, *ELEMENTARY, "erf")},
             "rsqrt": lambda x: emit("Div", 1, emit("Sqrt", x)),
             "inv0": lambda x: emit("Where", emit("Equal", x, 0), 0, emit("Div", 1, x)),
             "less": less,
             "atan2": atan2,
         }
+
+        def replaced(function: Function, *operands: Any) -> str:
+            return function(operands, direct)[0]
+
+        functions = replacements() if self.dtype == np.float64 else {}
+        return direct | {name: functools.partial(replaced, function) for name, function in functions.items()}
 
     def tensor(self, name: str, *shape: Any, element: int | None = None) -> Any:
         return self.onnx.helper.make_tensor_value_info(name, element or self.element, shape)

@@ -11,9 +11,11 @@ import pytest
 
 from tmpinn.surrogate import InputError, Solver, Surrogate, System, train
 from tmpinn.surrogate.export import FORMATS, c, describe, export, to_c, to_casadi, to_onnx
+from tmpinn.surrogate.export.onnx_float64 import replacements
 from tmpinn.surrogate.learned.taylor_model import TaylorModel
 from tmpinn.surrogate.measure.sampling import as_call, draw
 from tmpinn.surrogate.model.domain import Domain
+from tmpinn.surrogate.symbolic.operations import NUMPY
 
 AWKWARD = System(
     {"θ": "double", "double": "-lambda*sin(θ) - 0.3*double + I*cos(t)"},
@@ -166,7 +168,7 @@ def test_without_a_clock_argument_calls_start_at_t0(trained):
         to_casadi(bare(AWKWARD.replace(clock=(5, 6)), 2, 2))
 
 
-@pytest.mark.parametrize(("dtype", "error"), [(np.float32, 3e-4), (np.float64, 1e-7)])
+@pytest.mark.parametrize(("dtype", "error"), [(np.float32, 3e-4), (np.float64, 1e-11)])
 def test_onnx_gives_values_and_nan_outside(phi, dtype, error):
     onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
     model, arguments = to_onnx(phi, clock=True, dtype=dtype), cases(phi)
@@ -230,3 +232,16 @@ def test_a_missing_package_gives_the_install_command(trained, format, package, t
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(InputError, match=rf"pip install .*\[{format}\]"):
         export(trained, format, tmp_path / "flow")
+
+
+@pytest.mark.parametrize("name", replacements())
+def test_onnx_has_every_function_to_float64_precision(name):
+    x = np.outer([-1, 1], [1e-60, 1e-9, 0.3, 0.999, 1.5, 4, 30, 600]).ravel()
+    operands = [x, x[::-1] - 0.2] if name == "atan2" else [x]
+
+    def rough(y, x):
+        return np.float64(np.arctan2(np.float32(y), np.float32(x)))
+
+    with np.errstate(all="ignore"):
+        (found,), exact = replacements()[name](operands, NUMPY | {"atan2": rough}), NUMPY[name](*operands)
+    np.testing.assert_allclose(found[np.isfinite(exact)], exact[np.isfinite(exact)], rtol=1e-13)
