@@ -46,7 +46,7 @@ class Kernel:
         size = len(ordered(program.roots()))
         self.lanes = lanes or _best_lanes(size, bits, quick)
         self.address = load(generate(program, stored_bits, bits, self.lanes), "kernel", quick)
-        self._enter = _entry()
+        self._enter = enter()
         self._threaded_rows = _THREADED_WORK / (bits / 8 * (size + 10) * min(program.passes + 1, _TYPICAL_PASSES))
         self._nothing = np.empty(0, self.dtype)
 
@@ -111,7 +111,8 @@ def _batch_shape(sizes: Sequence[tuple[str, int]], shapes: Sequence[tuple[int, .
 
 
 @functools.cache
-def _entry() -> Callable[..., None]:
+def enter() -> Callable[..., None]:
+    """Gives `f(arrays, first row, rows, times, address)`, which calls a kernel on a tuple of NumPy arrays."""
     # Pointers convert faster than integers in ctypes, and have the same width.
     return ctypes.CFUNCTYPE(None, ctypes.py_object, *[ctypes.c_void_p] * 4)(load(FROM_ARRAYS, "from_arrays"))
 

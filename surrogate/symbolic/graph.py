@@ -10,7 +10,8 @@ import math
 import weakref
 import zlib
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -28,16 +29,16 @@ class Node:
     rank: int
 
     def __add__(self, other: Scalar) -> Node:
-        return _binary("add", self, other)
+        return _binary("add", self, other) if isinstance(other, _SCALARS) else NotImplemented
 
     def __sub__(self, other: Scalar) -> Node:
-        return _binary("sub", self, other)
+        return _binary("sub", self, other) if isinstance(other, _SCALARS) else NotImplemented
 
     def __mul__(self, other: Scalar) -> Node:
-        return _binary("mul", self, other)
+        return _binary("mul", self, other) if isinstance(other, _SCALARS) else NotImplemented
 
     def __truediv__(self, other: Scalar) -> Node:
-        return _binary("div", self, other)
+        return _binary("div", self, other) if isinstance(other, _SCALARS) else NotImplemented
 
     def __pow__(self, other: Scalar) -> Node:
         return _binary("pow", self, other)
@@ -51,6 +52,29 @@ class Node:
     def __neg__(self) -> Node:
         return apply("neg", self)
 
+    def __abs__(self) -> Node:
+        return absolute(self)
+
+    def __lt__(self, other: Scalar) -> Condition:
+        return less(self, other)
+
+    def __gt__(self, other: Scalar) -> Condition:
+        return less(other, self)
+
+    def __le__(self, other: Scalar) -> Condition:
+        return at_most(self, other)
+
+    def __ge__(self, other: Scalar) -> Condition:
+        return at_most(other, self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As a flat list, since graphs are deeper than Python's stack. Loading finds the equal node again."""
+        places = {node: i for i, node in enumerate(ordered([self]))}
+        return _rebuilt, ([(node.op, node.label, [places[arg] for arg in node.args]) for node in places],)
+
+    def __deepcopy__(self, memo: Any) -> Node:
+        return self
+
     def __repr__(self) -> str:
         return f"<{self.op} {'' if self.args else self.label}>"
 
@@ -58,7 +82,31 @@ class Node:
     __rmul__ = __mul__
 
 
+@dataclass(frozen=True)
+class Condition:
+    """A comparison of nodes. `&`, `|` and `~` combine them, and `choose(then, otherwise)` gives a node."""
+
+    choose: Callable[[Scalar, Scalar], Node]
+
+    def __and__(self, other: Condition | bool) -> Condition:
+        return Condition(lambda then, otherwise: self.choose(condition(other).choose(then, otherwise), otherwise))
+
+    def __or__(self, other: Condition | bool) -> Condition:
+        return Condition(lambda then, otherwise: self.choose(then, condition(other).choose(then, otherwise)))
+
+    def __invert__(self) -> Condition:
+        return Condition(lambda then, otherwise: self.choose(otherwise, then))
+
+    def __bool__(self) -> bool:
+        raise TypeError("A condition on nodes has no truth value yet; use `when`, `choose`, `&`, `|` or `~`.")
+
+    __rand__ = __and__
+    __ror__ = __or__
+
+
 Scalar = Node | float
+# Anything else, such as an array, gets to define the operation itself.
+_SCALARS = (Node, float, int, np.number, np.bool_)
 _LEAVES: weakref.WeakValueDictionary[str | float, Node] = weakref.WeakValueDictionary()
 # Keyed by the identity of the operands, which a living node keeps alive. Dead entries are swept in bulk.
 _NODES: dict[tuple[Any, ...], weakref.ref[Node]] = {}
@@ -95,6 +143,13 @@ def _intern(op: str, args: tuple[Node, ...]) -> Node:
             _NODES.pop(dead, None)
         _sweep_at = 100_000 + 2 * len(_NODES)
     return node
+
+
+def _rebuilt(rows: Sequence[tuple[str, Any, Sequence[int]]]) -> Node:
+    nodes: list[Node] = []
+    for op, label, places in rows:
+        nodes.append(_intern(op, tuple(nodes[i] for i in places)) if places else _leaf(label))
+    return nodes[-1]
 
 
 def constant(value: Scalar) -> Node:
@@ -220,6 +275,28 @@ _SIMPLIFY: dict[str, Callable[..., Node | None]] = {
 
 def if_less(a: Scalar, b: Scalar, then: Scalar, otherwise: Scalar) -> Node:
     return apply("less", a, b, then, otherwise)
+
+
+def less(a: Scalar, b: Scalar) -> Condition:
+    return Condition(partial(if_less, a, b))
+
+
+def at_most(a: Scalar, b: Scalar) -> Condition:
+    """False for NaN, as in floating point."""
+    return ~less(b, a) & ~is_nan(a) & ~is_nan(b)
+
+
+def is_nan(a: Scalar) -> Condition:
+    return ~(less(a, math.inf) | less(-math.inf, a))
+
+
+def is_finite(a: Scalar) -> Condition:
+    return less(absolute(constant(a)), math.inf)
+
+
+def condition(value: Condition | Scalar) -> Condition:
+    """A number or a node counts as true if it is positive."""
+    return value if isinstance(value, Condition) else less(0, value)
 
 
 def maximum(a: Scalar, b: Scalar) -> Node:

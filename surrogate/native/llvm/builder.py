@@ -1,22 +1,35 @@
 """Writes LLVM IR as text, on vectors with one lane for each row."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 Value = str | float
+# Without the second, LLVM keeps to 256 bits where there are 512.
+ATTRIBUTES = 'nounwind "min-legal-vector-width"="512"'
 
 
 class Builder:
     """The body of one function. A value is the name of a register, or a number for a constant."""
 
     def __init__(self, bits: int, lanes: int) -> None:
-        self.bits, self.lanes = bits, lanes
-        self.scalar = float_type(bits)
-        self.real, self.whole, self.mask = (self.vector(name) for name in (self.scalar, f"i{bits}", "i1"))
+        self.bits, self.scalar = bits, float_type(bits)
+        self._set_lanes(lanes)
         self.lines = ["entry:"]
         self.block = "%entry"
         self.definitions: dict[str, None] = {}
         self._names = 0
+
+    def _set_lanes(self, lanes: int) -> None:
+        self.lanes = lanes
+        self.real, self.whole, self.mask = (self.vector(name) for name in (self.scalar, f"i{self.bits}", "i1"))
+
+    @contextmanager
+    def widened(self, lanes: int) -> Iterator[None]:
+        before = self.lanes
+        self._set_lanes(lanes)
+        yield
+        self._set_lanes(before)
 
     def vector(self, scalar: str) -> str:
         return scalar if self.lanes == 1 else f"<{self.lanes} x {scalar}>"
@@ -60,6 +73,20 @@ class Builder:
 
     def _splat(self, scalar: str, literal: object) -> str:
         return str(literal) if self.lanes == 1 else f"splat ({scalar} {literal})"
+
+    def spread(self, scalar: Value) -> Value:
+        """The same value in every lane."""
+        if not isinstance(scalar, str):
+            return scalar
+        first = self.emit(f"insertelement {self.real} poison, {self.scalar} {scalar}, i64 0")
+        return self.emit(f"shufflevector {self.real} {first}, {self.real} poison, {self.vector('i32')} zeroinitializer")
+
+    def reduce(self, reduction: str, vector: str) -> str:
+        """The "sum", "max" or "min" of the lanes, in any order. The last two take no NaN."""
+        name = f"llvm.vector.reduce.f{'add' if reduction == 'sum' else reduction}.v{self.lanes}f{self.bits}"
+        start, flags = (f"{self.scalar} -0.0, ", "reassoc") if reduction == "sum" else ("", "nnan")
+        self.definitions[f"declare {self.scalar} @{name}({f'{self.scalar}, ' * bool(start)}{self.real})"] = None
+        return self.emit(f"call {flags} {self.scalar} @{name}({start}{self.real} {vector})")
 
     def arithmetic(self, op: str, a: Value, b: Value, flags: str = "") -> str:
         return self.emit(f"f{op} {flags} {self.real} {self.text(a)}, {self.text(b)}")

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 from ...symbolic.graph import Node, dependents, ordered
 from ...symbolic.program import Program
-from .builder import Builder, Value
-from .elementary import VECTORISED, library
+from .builder import ATTRIBUTES, Builder, Value
+from .elementary import operation
 from .transfer import Operand
 
 
@@ -18,7 +18,7 @@ def generate(program: Program, stored_bits: int, bits: int, lanes: int) -> str:
     """Arrays hold floats of `stored_bits`, and the arithmetic has `bits`."""
     b = Builder(bits, lanes)
     _Generator(b, program, stored_bits).write()
-    head = 'define void @kernel(i64 %rows, i64 %times, ptr %operands) nounwind "min-legal-vector-width"="512" {'
+    head = f"define void @kernel(i64 %rows, i64 %times, ptr %operands) {ATTRIBUTES} {{"
     return "\n".join([head, *b.lines, "}", *b.definitions])
 
 
@@ -127,17 +127,5 @@ class _Generator:
                 name, column = self.sources[node]
                 known[node] = self.inputs[name].load(column)
             else:
-                known[node] = self.operation(node.op, [known[arg] for arg in node.args])
+                known[node] = operation(self.b, node.op, [known[arg] for arg in node.args])
         return [known[node] for node in wanted]
-
-    def operation(self, op: str, args: list[Value]) -> Value:
-        b = self.b
-        if op in ("add", "sub", "mul"):
-            return b.arithmetic(op, args[0], args[1], "contract")
-        if op == "div":
-            return b.div(*args)
-        if op == "neg":
-            return b.neg(*args)
-        if op == "less":
-            return b.select(b.compare("olt", *args[:2]), *args[2:])
-        return VECTORISED[op](b, *args) if op in VECTORISED else library(b, op, *args)

@@ -6,7 +6,7 @@ serve, and all other functions, go to the C library one at a time.
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -67,10 +67,10 @@ def library(b: Builder, name: str, *args: Value) -> str:
         f"%d{i} = {conversion(f'%s{i}', b.scalar, 'double')}"
         for i in count
     )
+    b.definitions[f"declare double @{name}({', '.join('double' for _ in count)}) nobuiltin"] = None
     b.definitions[
         f"""
-declare double @{name}({", ".join("double" for _ in count)}) nobuiltin
-define internal {b.real} @each.{name}({", ".join(f"{b.real} %a{i}" for i in count)}) nounwind {{
+define internal {b.real} @each.{name}.{b.lanes}({", ".join(f"{b.real} %a{i}" for i in count)}) nounwind {{
 entry:
   br label %loop
 loop:
@@ -88,7 +88,7 @@ done:
   ret {b.real} %result
 }}"""
     ] = None
-    return b.call(f"each.{name}", *args)
+    return b.call(f"each.{name}.{b.lanes}", *args)
 
 
 def _patched(b: Builder, value: str, unserved: str, name: str, *args: Value) -> str:
@@ -183,7 +183,7 @@ def _pow(b: Builder, x: Value, p: Value) -> str:
     return _patched(b, b.fma(_expm1_reduced(b, r), scale, scale), unserved, "pow", x, p)
 
 
-VECTORISED: dict[str, Callable[..., str]] = {
+_VECTORISED: dict[str, Callable[..., str]] = {
     "sin": functools.partial(_wave, "sin"),
     "cos": functools.partial(_wave, "cos"),
     "tan": lambda b, x: b.div(_wave("sin", b, x), _wave("cos", b, x)),
@@ -196,3 +196,18 @@ VECTORISED: dict[str, Callable[..., str]] = {
     "rsqrt": lambda b, x: b.div(1.0, b.intrinsic("sqrt", x)),
     "inv0": lambda b, x: b.select(b.compare("oeq", x, 0.0), 0.0, b.div(1.0, x)),
 }
+
+
+def operation(b: Builder, op: str, args: Sequence[Value]) -> Value:
+    """Any operation of the scalar graph."""
+    if op in ("add", "sub", "mul"):
+        return b.arithmetic(op, args[0], args[1], "contract")
+    if op == "div":
+        return b.div(*args)
+    if op == "neg":
+        return b.neg(*args)
+    if op == "less":
+        return b.select(b.compare("olt", *args[:2]), *args[2:])
+    if op in ("stop", "switch"):
+        return args[-1]
+    return _VECTORISED[op](b, *args) if op in _VECTORISED else library(b, op, *args)

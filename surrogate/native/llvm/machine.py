@@ -4,6 +4,7 @@ import functools
 import hashlib
 import sys
 import threading
+from collections.abc import Sequence
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -48,24 +49,35 @@ def _linker() -> llvm.LLJIT:
     return llvm.create_lljit_compiler(use_jit_link=_JIT_LINK)
 
 
-def _object_code(ir: str, level: int) -> bytes:
-    # No pass over the IR pays for itself: the graph is already simplified, and the vectors are explicit.
+def _object_code(ir: str, level: int, has_locals: bool) -> bytes:
     machine = _machine(level)
     module = llvm.parse_assembly(ir)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
+    # No other pass over the IR pays for itself: the graph is already simplified, and the vectors are explicit.
+    if has_locals:
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return machine.emit_object(module)
 
 
 def load(ir: str, symbol: str, quick: bool = False) -> int:
     """The address of a function of the module."""
+    return load_all(ir, [symbol], quick)[0]
+
+
+def load_all(ir: str, symbols: Sequence[str], quick: bool = False, has_locals: bool = False) -> list[int]:
+    """`has_locals` asks to move variables from the stack into registers."""
     level = 0 if quick else 2
-    key = hashlib.sha256(
-        f"{llvmlite.__version__}{llvm.get_process_triple()}{_processor()}{level}{ir}".encode()
-    ).hexdigest()
+    target = f"{llvmlite.__version__}{llvm.get_process_triple()}{_processor()}{_CODE_MODEL}{level}"
+    key = hashlib.sha256(f"{target}{ir}".encode()).hexdigest()
     with _LOCK:
         if key not in _LOADED:
-            code = cached("kernels", key, lambda: _object_code(ir, level), by_source=False)
+            code = cached("kernels", key, lambda: _object_code(ir, level, has_locals), by_source=False)
             library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-            _LOADED[key] = library.export_symbol(symbol).link(_linker(), key)
-        return _LOADED[key][symbol]
+            for symbol in symbols:
+                library.export_symbol(symbol)
+            _LOADED[key] = library.link(_linker(), key)
+        return [_LOADED[key][symbol] for symbol in symbols]
