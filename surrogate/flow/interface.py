@@ -61,6 +61,15 @@ class FlowMap(eqx.Module):
     def program(self, resumable: bool = False) -> Program:
         """The unchecked map as a scalar graph, from `argument_nodes(system)` to the output "x"."""
 
+    @property
+    def fastest_time(self) -> float | None:
+        """The `t`, if there is one, for which `program_at` is cheaper than `program`."""
+        return None
+
+    def program_at(self, t: float) -> Program:
+        """As `program`, but only for this `t`. It may ignore that input, and so has no derivative in it."""
+        return self.program()
+
     @abc.abstractmethod
     def advance(self, x: Array, p: Array, t: Array) -> Array:
         """`system.x` at `t`, a scalar or `(k,)`. `x` and `p` hold `system.x` and `system.p` with equal leading axes."""

@@ -8,6 +8,9 @@ from .graph import ONE, ZERO, Node, Scalar, absolute, apply, constant, dependent
 
 # The partial derivatives of y = op(x, ...), given y and the operands.
 _PARTIALS: dict[str, Callable[..., tuple[Node, ...]]] = {
+    "add": lambda y, a, b: (ONE, ONE),
+    "sub": lambda y, a, b: (ONE, -ONE),
+    "neg": lambda y, x: (-ONE,),
     "mul": lambda y, a, b: (b, a),
     "sqrt": lambda y, x: (0.5 * apply("inv0", y),),
     "rsqrt": lambda y, x: (-0.5 * (y * y * y),),
@@ -36,6 +39,11 @@ _PARTIALS: dict[str, Callable[..., tuple[Node, ...]]] = {
 _LINEAR = ("add", "sub", "neg", "less")
 
 
+def partial_derivatives(node: Node) -> tuple[Node, ...]:
+    """One for each operand, of any operation but "div" and "less"."""
+    return _PARTIALS[node.op](node, *node.args)
+
+
 def _linear(node: Node, changes: Sequence[Node]) -> Node:
     """A kink keeps the branch that it is on, which makes its derivative one-sided."""
     if node.op == "less":
@@ -61,7 +69,7 @@ def push_forward(roots: Sequence[Node], seeds: Sequence[Mapping[Node, Scalar]]) 
                 change = (changes[0] - node * changes[1]) * (1 / node.args[1])
             else:
                 if node not in partials:
-                    partials[node] = _PARTIALS[node.op](node, *node.args)
+                    partials[node] = partial_derivatives(node)
                 change = dot(partials[node], changes)
             if change is not ZERO:
                 tangent[node] = change
@@ -90,7 +98,7 @@ def rounding_bounds(roots: Sequence[Node], sources: Sequence[Node]) -> list[Node
             bound[node] = dot([1, absolute(node)], bounds) / absolute(node.args[1])
         else:
             own = ZERO if node.op in ("mul", "floor") else absolute(node)
-            bound[node] = dot(map(absolute, _PARTIALS[node.op](node, *node.args)), bounds, own)
+            bound[node] = dot(map(absolute, partial_derivatives(node)), bounds, own)
     return [bound.get(root, ZERO) for root in roots]
 
 
@@ -160,5 +168,5 @@ def _with_partials(
         if not new:
             return nodes, partials
         for node in new:
-            pairs = zip(node.args, _PARTIALS[node.op](node, *node.args), strict=True)
+            pairs = zip(node.args, partial_derivatives(node), strict=True)
             partials[node] = [(arg, slope) for arg, slope in pairs if arg in moving]

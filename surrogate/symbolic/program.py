@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from .calculus import push_forward
-from .graph import ONE, ZERO, Node, apply, dependents, if_less, ordered, substitute, variable
+from .graph import ONE, ZERO, Node, Scalar, apply, dependents, if_less, ordered, substitute, variable
 
 Groups = Mapping[str, Sequence[Node]]
 
@@ -47,9 +47,21 @@ class Program:
     def roots(self) -> list[Node]:
         return [*self.start, self.again, *self.update, *(node for nodes in self.outputs.values() for node in nodes)]
 
+    def substituted(self, values: Mapping[Node, Scalar]) -> Program:
+        """With these in place of its variables. `inputs` stays as it is, for the caller to replace."""
+        return self._with_roots(substitute(self.roots(), values))
+
+    def _with_roots(self, roots: Sequence[Node]) -> Program:
+        remaining = iter(roots)
+        start, (again,), update = (
+            [next(remaining) for _ in nodes] for nodes in (self.start, [self.again], self.update)
+        )
+        outputs = {name: [next(remaining) for _ in nodes] for name, nodes in self.outputs.items()}
+        return replace(self, outputs=outputs, start=start, update=update, again=again)
+
     def for_evaluation(self) -> Program:
         """The same outputs with no markers, and with only the carry that they depend on."""
-        program = self._resolved({"switch": 1, "stop": 0})
+        program = self.resolved({"switch": 1, "stop": 0})
         updates = dict(zip(program.carry, program.update, strict=True))
         needed: set[Node] = set()
         wanted = [program.again, *(node for nodes in program.outputs.values() for node in nodes)]
@@ -60,7 +72,7 @@ class Program:
         carry, start, update = ([nodes[i] for i in kept] for nodes in (program.carry, program.start, program.update))
         return replace(program, carry=carry, start=start, update=update)
 
-    def _resolved(self, operands: Mapping[str, int]) -> Program:
+    def resolved(self, operands: Mapping[str, int]) -> Program:
         """Puts the given operand in the place of each marker."""
         new: dict[Node, Node] = {}
         for node in ordered(self.roots()):
@@ -69,13 +81,7 @@ class Program:
                 new[node] = new.get(chosen, chosen)
             elif not new.keys().isdisjoint(node.args):
                 new[node] = apply(node.op, *[new.get(arg, arg) for arg in node.args])
-
-        def renewed(nodes: Sequence[Node]) -> list[Node]:
-            return [new.get(node, node) for node in nodes]
-
-        outputs = {name: renewed(nodes) for name, nodes in self.outputs.items()}
-        again = new.get(self.again, self.again)
-        return replace(self, outputs=outputs, start=renewed(self.start), update=renewed(self.update), again=again)
+        return self._with_roots([new.get(node, node) for node in self.roots()])
 
     def with_jacobians(self, output: str, wrt: Mapping[str, Sequence[Node]]) -> Program:
         """Adds an output for each key of `wrt`: d output / d those input variables, row by row."""
@@ -88,7 +94,7 @@ class Program:
 
     def with_tangents(self, output: str, seeds: Sequence[Mapping[Node, Node]]) -> tuple[Program, list[list[Node]]]:
         """A program that also carries derivatives along each seed, and those of `output` in its terms."""
-        program = self._resolved({"switch": 0})
+        program = self.resolved({"switch": 0})
         order = [node for node in ordered([*program.start, *program.update]) if node.op not in ("stop", "floor")]
         rows = list(zip(program.carry, program.start, program.update, strict=True))
         tangents = []
