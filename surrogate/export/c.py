@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..symbolic.graph import variables
+from ..symbolic.procedure import Array, Entry, Module, Workspace, evaluate
+from ..symbolic.procedure.render_c import Dialect, braced, comment, render_c, string
 from ..symbolic.program import Program
-from .c_code import Dialect, braced, comment, string
+from ..symbolic.stages import flat
 from .files import SIGNATURE, c_paths, require_includable
-from .interface import describe, exported_program, flat, float_type, identifier, operation_count
+from .interface import describe, exported_program, float_type, identifier, operation_count
 
 if TYPE_CHECKING:
     from ..learned.surrogate import Surrogate
@@ -106,23 +108,24 @@ class _Library:
             return [f"const int status = {name}_check({given});", refusal, call, "return 0;"]
 
         tangents, jacobians = self._jacobians()
+        # Neither entry has a workspace, so their first argument, the memory, is a null pointer.
+        module = Module(Workspace(), value=_entry(self.program), tangents=_entry(tangents))
         outside = f"if (!(in[i] >= {name}_low[i] && in[i] <= {name}_high[i])) return i + 1;"
         bodies = {
             "check": [*packed, braced(f"for (int i = 0; i < {count}; ++i)", [outside]), "return 0;"],
             "step": checked("step", {"x": n}),
             "jacobians": checked("jacobians", {"x": n} | slopes),
-            "step_unchecked": [*packed, "value(in, x);"],
+            "step_unchecked": [*packed, f"{name}_value(0, in, x);"],
             "jacobians_unchecked": [*packed, *jacobians],
         }
-        names = ", ".join(map(string, flat(self.about["arguments"])))
+        names = ", ".join(string(label) for labels in self.about["arguments"].values() for label in labels)
         limits = {edge: ", ".join(map(self.dialect.literal, values)) for edge, values in self.limits.items()}
         return "\n\n".join([
             f'/* {SIGNATURE} The header lists the arguments, their ranges and the measured error. */',
             f'#include "{header}"\n\n#include <math.h>',
             f"const char *const {name}_names[{count}] = {{{names}}};",
             *(f"const {real} {name}_{edge}[{count}] = {{{values}}};" for edge, values in limits.items()),
-            self.dialect.function("value", self.program),
-            self.dialect.function("tangents", tangents),
+            render_c(module, name, self.dialect.dtype).rstrip(),
             braced(f"static void blank({real} *to, long size)", ["for (long i = 0; to && i < size; ++i) to[i] = NAN;"]),
             *(braced(prototype, bodies[key]) for key, prototype in self.prototypes().items()),
         ]) + "\n"  # fmt: skip
@@ -139,7 +142,7 @@ class _Library:
                 f"for (int i = 0; dx_d{g} && i < {n * size}; ++i) dx_d{g}[i] = out[{n * (1 + starts[g])} + i];"
                 for g, size in sizes.items()
             ]
-            lines = [f"{real} out[{n * (1 + count)}];", "tangents(in, out);", value, *copies, *unused]
+            lines = [f"{real} out[{n * (1 + count)}];", f"{self.name}_tangents(0, in, out);", value, *copies, *unused]
             return program.with_jacobians("x", program.inputs), lines
         lines = [
             f"{real} along[{2 * count}] = {{0}}, out[{2 * n}];",
@@ -148,9 +151,20 @@ class _Library:
         for group, size in sizes.items():
             seed = f"along[{count + starts[group]} + j]"
             copy = f"for (int i = 0; i < {n}; ++i) dx_d{group}[i * {size} + j] = out[{n} + i];"
-            column = [f"{seed} = 1;", "tangents(along, out);", f"{seed} = 0;", copy]
+            column = [f"{seed} = 1;", f"{self.name}_tangents(0, along, out);", f"{seed} = 0;", copy]
             lines.append(braced(f"for (int j = 0; dx_d{group} && j < {size}; ++j)", column))
-        return _directional(program), [*lines, "value(in, x);", *unused]
+        return _directional(program), [*lines, f"{self.name}_value(0, in, x);", *unused]
+
+
+def _entry(program: Program) -> Entry:
+    """The program with its inputs end to end in one array, and its outputs in another."""
+
+    def call(given: Array, results: Array) -> None:
+        values = iter(given.nodes())
+        inputs = {group: [next(values) for _ in nodes] for group, nodes in program.inputs.items()}
+        results[:] = flat(evaluate(program, inputs))
+
+    return Entry(call, given=(len(flat(program.inputs)),), results=(len(flat(program.outputs)),))
 
 
 def _directional(program: Program) -> Program:

@@ -10,7 +10,8 @@ import numpy as np
 from ..support.errors import InputError, optional_import
 from ..symbolic.graph import Function
 from ..symbolic.operations import ARITHMETIC, ELEMENTARY, Operations
-from .interface import Stages, describe, exported_program, identifier, named_type, unrolled_if_small
+from ..symbolic.stages import Stages
+from .interface import describe, exported_program, identifier, named_type, unrolled_if_small
 
 if TYPE_CHECKING:
     from ..learned.surrogate import Surrogate

@@ -1,15 +1,15 @@
-"""What every export shares: its arguments, its description, and its program cut into loop-free pieces."""
+"""What every export shares: its arguments, its description, its type and its program."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..support.errors import InputError, shorten
-from ..symbolic.graph import Function, Node, dependents, ordered, substitute, variables
+from ..symbolic.graph import ordered
 from ..symbolic.program import Program
 
 if TYPE_CHECKING:
@@ -68,18 +68,8 @@ def exported_program(phi: Surrogate, clock: bool) -> Program:
     program = phi.program()
     groups = argument_groups(phi, clock)
     if "start" not in groups:
-        program = _substituted(program, dict.fromkeys(program.inputs["start"], phi.system.t0))
+        program = program.substituted(dict.fromkeys(program.inputs["start"], phi.system.t0))
     return replace(program, inputs={group: program.inputs[group] for group in groups})
-
-
-def _substituted(program: Program, values: dict[Node, Any]) -> Program:
-    return replace(
-        program,
-        outputs={name: substitute(nodes, values) for name, nodes in program.outputs.items()},
-        start=substitute(program.start, values),
-        update=substitute(program.update, values),
-        again=substitute([program.again], values)[0],
-    )
 
 
 def operation_count(program: Program) -> int:
@@ -90,33 +80,3 @@ def operation_count(program: Program) -> int:
 def unrolled_if_small(program: Program, limit: int) -> Program:
     program = program.for_evaluation()
     return program.unrolled() if program.passes * len(ordered(program.update)) <= limit else program
-
-
-def flat(groups: Any) -> list[Any]:
-    return [member for group in groups.values() for member in group]
-
-
-@dataclass(frozen=True)
-class Stages:
-    """A program as `head(inputs) -> [*carry, *fixed]` and three functions of `[*carry, *fixed]`.
-
-    `fixed` holds whatever does not change in the loop, so that it is computed once.
-    """
-
-    head: Function
-    again: Function
-    update: Function
-    tail: Function
-
-    @classmethod
-    def of(cls, program: Program) -> Stages:
-        parts = [[program.again], program.update, flat(program.outputs)]
-        roots = [node for part in parts for node in part]
-        order = ordered(roots)
-        moving = dependents(order, program.carry)
-        used = dict.fromkeys([*(arg for node in order if node in moving for arg in node.args), *roots])
-        fixed = [node for node in used if node not in moving and node.op != "const"]
-        holders = dict(zip(fixed, variables("fixed", len(fixed)), strict=True))
-        known = [*program.carry, *holders.values()]
-        head = Function(flat(program.inputs), [*program.start, *fixed])
-        return cls(head, *(Function(known, substitute(part, holders)) for part in parts))

@@ -13,7 +13,8 @@ import numpy as np
 from ..support.errors import optional_import
 from ..symbolic.graph import Function, if_less
 from ..symbolic.operations import ARITHMETIC, ELEMENTARY, Operations
-from .interface import Stages, describe, exported_program, flat, float_type, identifier, unrolled_if_small
+from ..symbolic.stages import Stages, flat
+from .interface import describe, exported_program, float_type, identifier, unrolled_if_small
 from .onnx_float64 import replacements
 
 if TYPE_CHECKING:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, Field
 
+from ..model.ranges import from_unit
 from ..model.schema import MAX_NAMES, Formula, Name, Number, Positive, Range, Table, at, validated
 from ..model.scope import CLOCK, require_known, resolve
 from ..support.errors import InputError, shorten
@@ -20,6 +21,9 @@ MAX_PARAMETERS = 8
 MAX_ORDER = 4
 MAX_OPERATIONS = 5_000
 ENDS = ("left", "right")
+# The network reads a positive parameter on a log scale if its range exceeds this factor.
+# Saved weights rely on exactly this rule, so it must not follow `ranges.is_wide`.
+_WIDE_RATIO = 3
 
 
 def _conditions(value: Any) -> Any:
@@ -72,7 +76,7 @@ class Evolution:
         self.horizon, self.period = spec.horizon, (spec.t0, spec.t0 + spec.horizon)
         self.periodic = spec.boundary.periodic
         self.bounds = np.reshape(list(spec.parameters.values()), (-1, 2))
-        self.wide = (self.bounds[:, 0] > 0) & (self.bounds[:, 1] > 3 * self.bounds[:, 0])
+        self.wide = (self.bounds[:, 0] > 0) & (self.bounds[:, 1] > _WIDE_RATIO * self.bounds[:, 0])
         self.x, self.theta = variable(self.coordinate), [variable(key) for key in self.parameters]
         self.arguments = [self.x, CLOCK, *self.theta]
         self.jets = [[variable(f"@{k}/{s}" if k else s) for s in self.states] for k in range(MAX_ORDER + 1)]
@@ -110,9 +114,7 @@ class Evolution:
 
     def spread_out(self, unit: np.ndarray) -> np.ndarray:
         """Parameters from shares of their ranges, on the last axis. Wide ranges are divided in equal ratios."""
-        low, high = self.bounds.T
-        ratio = np.divide(high, low, out=np.ones(len(low)), where=self.wide)
-        return np.clip(np.where(self.wide, low * ratio**unit, low + (high - low) * unit), low, high)
+        return from_unit(unit, self.bounds[:, 0], self.bounds[:, 1], self.wide)
 
     def describe(self, theta: np.ndarray) -> str:
         """Such as " for C = 3", to end a sentence with."""
@@ -160,6 +162,9 @@ class Evolution:
                     raise InputError("each key must name a field, and a field takes one condition at each end.")
                 found[free[0]] = condition
         return found
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Evolution.from_dict, (self.to_dict(), self.name)
 
     def __repr__(self) -> str:
         return f"Evolution({self.name!r}, states={self.states}, parameters={self.parameters})"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..measure.accuracy import DIVERGED
+from ..model.ranges import latin_hypercube
 from ..support.document import Record
 from .model import Evolution
 from .network import Network
@@ -42,9 +43,7 @@ def corners(model: Evolution, rng: np.random.Generator) -> np.ndarray:
 def inner_points(model: Evolution, count: int, rng: np.random.Generator) -> np.ndarray:
     """A Latin hypercube of `count` points, and as many again for each further parameter, up to four."""
     free = int(np.count_nonzero(np.ptp(model.bounds, axis=1)))
-    count *= min(free, 4)
-    strata = rng.permuted(np.tile(np.arange(count), (len(model.parameters), 1)), axis=1).T
-    return model.spread_out((strata + rng.random(strata.shape)) / max(count, 1))
+    return model.spread_out(latin_hypercube(rng, count * min(free, 4), len(model.parameters)))
 
 
 def reference(model: Evolution, theta: np.ndarray, tol: float | None, times: int = 41) -> Solution:
