@@ -1,114 +1,93 @@
-"""Reads the cells of a column as numbers or dates, however they are spelled, and refuses to guess."""
+"""Reads cells as numbers, and refuses those that could mean two things."""
 
 import re
 import unicodedata
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-import pandas as pd
 
 MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", ".", "-", "--", "?", "\u2013"])
-_GROUPED_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_DATE = re.compile(r"\d[-/.]\d\d?[-/.]\d|^\d{4}-\d\d$|\d[ -][^\W\d]{3,9}\.?,?[ -]\d|^[^\W\d]{3,9}\.? \d.*\d{3}")
-_YEAR_LAST = re.compile(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)\b")
+_BEGINS_AS_VALUE = re.compile(r"(?i)[<>\u2264\u2265=\s]*[-+\u2212]?([.,]?\d|inf(inity)?$)|[a-z]{3,9}\.? \d.*\d{4}")
+_THOUSANDS = {".": re.compile(r"[-+]?[1-9]\d{0,2}([, '\u2019]\d{3})+(\.\d*)?")}
+_THOUSANDS[","] = re.compile(r"[-+]?[1-9]\d{0,2}([. '\u2019]\d{3})+(,\d*)?")
+# What loggers and archives write where there is no value: -99, 9999, -999.99, -999.25 and the like.
+_MISSING_CODE = re.compile(r"(-99|-?999)9*(\.(9+|25))?|-?9\.(9|91|96921)e\+3[67]")
 
 
 class CellError(ValueError):
     """The cell in `row` cannot be read, for the reason in `problem`."""
 
     def __init__(self, row: int, problem: str) -> None:
+        super().__init__(row, problem)
         self.row, self.problem = row, problem
 
 
-def _spelling(decimal: str) -> re.Pattern[str]:
-    grouped = rf"[1-9]\d{{0,2}}(?:[{'.' if decimal == ',' else ','} '\u2019]\d{{3}})+"
-    return re.compile(rf"[+-]?(?:(?:{grouped}|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?")
+def is_missing(cell: str) -> bool:
+    return cell.casefold() in MISSING
 
 
-_NUMBER = {decimal: _spelling(decimal) for decimal in ".,"}
+def is_value(cell: str) -> bool:
+    """Whether the cell begins as a number, a date or a time does. This tells data from names and notes."""
+    return bool(_BEGINS_AS_VALUE.match(cell))
 
 
-def _plain(cell: str) -> str:
-    # A superscript is a footnote or a power, and must not become one more digit.
-    return (
-        cell
-        if cell.isascii() or re.search("[¹²³⁰-⁹]", cell)
-        else unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
-    )
+def to_number(cell: str, mark: str) -> float | None:
+    """The cell's value if `mark` is the decimal mark, or None if it is then no number."""
+    if re.search("[_¹²³⁰-⁹]", cell):  # float() would take these for digits
+        return None
+    cell = unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
+    if _THOUSANDS[mark].fullmatch(cell):
+        cell = re.sub(rf"[^-\d{mark}]", "", cell)
+    try:
+        return None if mark == "," and "." in cell else float(cell.replace(mark, "."))
+    except ValueError:
+        return None
 
 
-def is_number(cell: str) -> bool:
-    return any(pattern.fullmatch(_plain(cell)) for pattern in _NUMBER.values())
-
-
-def is_date(cell: str) -> bool:
-    return len(cell) < 60 and bool(_DATE.search(cell)) and not is_number(cell)
-
-
-def decimal_mark(columns: Sequence[Sequence[str]]) -> str | None:
+def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark shown by the first cell that has only one reading, as 0,25 has and 1,234 has not."""
-    for column in columns:
-        for cell in column:
-            if "," in cell or "." in cell:
-                marks = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(_plain(cell))]
-                if len(marks) == 1:
-                    return marks[0]
+    for cell in cells:
+        if "," in cell or "." in cell:
+            marks = [mark for mark in ".," if to_number(cell.lstrip("<>= "), mark) is not None]
+            if len(marks) == 1:
+                return marks[0]
     return None
 
 
-def to_numbers(cells: Sequence[str], decimal: str | None) -> np.ndarray:
-    """Missing cells become NaN. Without `decimal`, a cell with two readings is an error."""
-    if decimal == "." and not re.search(r"[^\d.eE+\-]", "".join(cells)):
+def to_numbers(cells: Sequence[str], mark: str | None) -> np.ndarray:
+    """Empty cells become NaN. With no `mark`, a cell that has two readings is an error."""
+    spelled = "\n".join(cells)
+    if mark and not re.search(rf"[^-+eE0-9\n{mark}]", spelled):
         try:
-            return np.array([cell or "nan" for cell in cells], float)
+            return np.array([cell or "nan" for cell in spelled.replace(mark, ".").split("\n")], float).reshape(
+                len(cells)
+            )
         except ValueError:
-            pass
+            pass  # the loop finds the cell
     values = np.full(len(cells), np.nan)
-    mark = decimal or "."
-    for row, cell in enumerate(map(_plain, cells)):
-        if cell.casefold() in MISSING:
+    for row, cell in enumerate(cells):
+        if not cell:
             continue
-        if decimal is None and _GROUPED_OR_DECIMAL.fullmatch(cell):
+        value = to_number(cell, mark or ".")
+        if value is None and decimal_mark([cell]) and not cell.startswith(("<", ">")):
+            raise CellError(row, f"does not have the decimal mark {mark!r} of the other cells; use one mark")
+        if value is None:
+            raise CellError(row, "is not a number; correct it, name it with --missing, or start the line with #")
+        if mark is None and value != to_number(cell, ","):
             raise CellError(row, "could have a decimal mark or a thousands mark; give --decimal point or comma")
-        if not _NUMBER[mark].fullmatch(cell):
-            if is_number(cell):
-                raise CellError(row, f"does not have the decimal mark {mark!r} of the other cells; use one mark")
-            raise CellError(row, "is not a number; correct it, empty the cell, or start the line with #")
-        values[row] = float(re.sub(rf"[^\deE+\-{mark}]", "", cell).replace(",", "."))
+        values[row] = value
     return values
 
 
-def to_days(cells: Sequence[str], order: str | None) -> np.ndarray:
-    """Days since 1970. `order` is "day-first" or "month-first", and is needed only where both would do."""
-    series = pd.Series(cells, dtype=object)
-    present = ~series.str.casefold().isin(MISSING).to_numpy()
-    first = int(present.argmax())
-
-    def read(**spelling: object) -> np.ndarray:
-        with warnings.catch_warnings(action="ignore"):
-            return days(pd.to_datetime(series.where(present), errors="coerce", utc=True, **spelling))
-
-    if _YEAR_LAST.match(cells[first]):
-        # pandas swaps day and month where the asked order fails, so that order is checked here.
-        fields = series.str.extract(r"^(\d\d?)\D(\d\d?)\D").astype(float).to_numpy()
-        readings = [
-            np.where(
-                fields[:, int(name == "day-first")] <= 12, read(format="mixed", dayfirst=name == "day-first"), np.nan
-            )
-            for name in ([order] if order else ["day-first", "month-first"])
-        ]
-    else:
-        readings = [read(format="ISO8601" if re.match(r"\d{4}-\d\d", cells[first]) else "mixed")]
-    readings.sort(key=lambda values: np.isnan(values).sum())
-    for row in np.flatnonzero(present & np.isnan(readings[0]))[:1]:
-        raise CellError(row, "is not a date like the others; write year-month-day, or start the line with #")
-    if not np.isnan(readings[-1][present]).any():
-        for row in np.flatnonzero(present & (readings[0] != readings[-1]))[:1]:
-            raise CellError(row, "could have the day or the month first; give --dates day-first or month-first")
-    return readings[0]
-
-
-def days(instants: pd.Series) -> np.ndarray:
-    elapsed = pd.to_datetime(instants, utc=True).dt.as_unit("us") - pd.Timestamp(0, unit="s", tz="UTC")
-    return (elapsed / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
+def require_no_missing_code(values: np.ndarray) -> None:
+    """Refuses a usual code for a missing value, such as -999, if it lies far from the other values."""
+    distinct = np.unique(values[np.isfinite(values)])
+    for code, others in ((distinct[:1], distinct[1:]), (distinct[-1:], distinct[:-1])):
+        if not (len(others) and _MISSING_CODE.fullmatch(text := f"{code[0]:.10g}")):
+            continue
+        rows, nearest = np.flatnonzero(values == code), others[np.abs(others - code).argmin()]
+        # A decay may well start at 999, so a lone positive code must stand out more than a negative one.
+        gap = 10 if code > 0 and len(rows) == 1 else 2
+        if nearest / code < 1 / gap and (nearest or code < 0):
+            remedy = f"give --missing {text} if it is one, and --missing none if it was measured"
+            raise CellError(rows[0], f"looks like a code for a missing value; {remedy}")

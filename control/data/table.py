@@ -1,12 +1,13 @@
-"""A table of measurements from CSV, TSV, Excel or a DataFrame, with its columns matched to a model's names."""
+"""A table from CSV, TSV, Excel or a DataFrame, with its columns matched to a model's names."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,197 +15,284 @@ import numpy as np
 import pandas as pd
 
 from ...surrogate.support.errors import InputError, shorten, suggest
-from .cells import MISSING, CellError, days, decimal_mark, is_date, to_days, to_numbers
-from .sheets import MAX_ROWS, read_sheet
+from . import headings
+from .cells import MISSING, CellError, decimal_mark, is_value, require_no_missing_code, to_number, to_numbers
+from .headings import simplified, split_unit
+from .sheets import MAX_COLUMNS, MAX_ROWS, Sheet, listed_lines, read_sheet
 
-_TIME_UNITS = ("date", "datetime", "timestamp", "year", "month", "week", "day", "hour", "minute", "second")
-_TIME_WORDS = {"time", "times", *_TIME_UNITS, *(unit + "s" for unit in _TIME_UNITS)}
+READING_OPTIONS = ("columns", "sheet", "decimal", "dates", "time_unit", "missing")
+DATE_ORDERS = ("day-first", "month-first", "year-first")
 _DECIMALS = {"point": ".", "comma": ",", ".": ".", ",": ",", None: None}
+_VALUE_WORDS = frozenset(["value", "values", "measurement", "result", "dv"])
+_LIMIT = re.compile(r"([<\u2264]|[>\u2265])=?\s*")
 
 
-def _simplified(name: str) -> str:
-    """Without letter case, a unit in brackets, or the marks between words."""
-    name = re.sub(r"(?<=.)\s*[(\[][^()\[\]]*[)\]]$", "", unicodedata.normalize("NFKC", name[:200]).strip())
-    return re.sub(r"[\s_.\-]+", "", name).casefold()
+@dataclass(frozen=True)
+class _Options:
+    columns: Mapping[str, list[str]]
+    decimal: str | None
+    dates: str | None
+    time_unit: str | None
+    missing: list[str]
 
 
 def read_table(
     data: Any,
     names: Iterable[str],
-    columns: Mapping[str, str] | None = None,
+    columns: Mapping[str, str | Sequence[str]] | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
     dates: str | None = None,
+    time_unit: str | None = None,
+    missing: Any = None,
 ) -> Table:
     """`data` is a path, a DataFrame or a dict of columns. `names` are those that will be looked up.
 
-    `columns` maps such a name to its heading. `decimal` ("point" or "comma") and `dates` ("day-first" or
-    "month-first") are needed only where the cells leave both open.
+    - `columns` maps such a name to its heading, or to several headings that hold replicates.
+    - `decimal` ("point" or "comma") and `dates` ("day-first", "month-first" or "year-first") are needed only
+      where the cells leave the choice open.
+    - `time_unit` ("s", "min", "h" or "day") is the unit in which dates, clock times and durations count.
+    - `missing` is a code for a missing value, such as -999 or "n.d.", or a list of them.
     """
-    names, columns = list(names), {name: str(heading) for name, heading in (columns or {}).items()}
-    if "time" in columns and "time" not in names:
-        columns["t"] = columns.pop("time")
-    for name in columns:
-        if name not in names:
-            raise InputError(f"--column {name}: the model reads nothing of that name. {suggest(name, names)}")
-    if decimal not in _DECIMALS or dates not in (None, "day-first", "month-first"):
-        raise InputError("--decimal takes point or comma, and --dates takes day-first or month-first.")
+    names, renamed = list(names), {name: _texts(given) for name, given in (columns or {}).items()}
+    if "time" in renamed and "time" not in names:
+        renamed["t"] = renamed.pop("time")
+    for name in renamed.keys() - {*names, "t", "value"}:
+        raise InputError(f"--column {name}: the model reads nothing of that name. {suggest(name, names)}")
+    if decimal not in _DECIMALS or dates not in (None, *DATE_ORDERS):
+        raise InputError("--decimal takes point or comma, and --dates takes day-first, month-first or year-first.")
+    unit = None if time_unit is None else headings.time_unit(str(time_unit))
+    if time_unit is not None and unit not in headings.SECONDS_IN:
+        raise InputError(f"--time-unit takes s, min, h or day, not {shorten(time_unit)}.")
     if isinstance(data, str | os.PathLike):
-        wanted = {_simplified(name) for name in [*names, *columns.values()]} | _TIME_WORDS
-        found = read_sheet(data, lambda cells: len(wanted.intersection(map(_simplified, cells))), sheet)
-        table = Table(os.fspath(data), found.header, found.columns, found.lines, found.separator, names, columns)
+        wanted = {*map(simplified, itertools.chain(names, *renamed.values())), *headings.TIME_WORDS, *_VALUE_WORDS}
+        found = read_sheet(data, lambda cells: len(wanted.intersection(map(simplified, cells))), sheet)
     else:
-        frame = _frame(data)
-        header = [str(heading).strip() for heading in frame.columns]
-        table = Table("The data", header, [column for _, column in frame.items()], None, "", names, columns)
-    table.options = _DECIMALS[decimal], dates
-    return table
+        found = _from_frame(data)
+    return Table(found, names, _Options(renamed, _DECIMALS[decimal], dates, unit, _texts(missing)))
 
 
-def _frame(data: Any) -> pd.DataFrame:
+def _texts(given: Any) -> list[str]:
+    several = given if isinstance(given, list | tuple | set) else [] if given is None else [given]
+    return list(dict.fromkeys(str(item).strip() for item in several))
+
+
+def _from_frame(data: Any) -> Sheet:
     try:
-        frame = (
-            data
-            if isinstance(data, pd.DataFrame)
-            else pd.DataFrame(data.to_dict() if hasattr(data, "to_dict") else dict(data))
-        )
+        frame = pd.DataFrame(data if isinstance(data, pd.DataFrame) else dict(getattr(data, "to_dict", lambda: data)()))
     except (TypeError, ValueError):
         raise InputError("The data must be a path, a DataFrame, or a dict of columns of equal length.") from None
-    if frame.empty:
-        raise InputError("The data has no rows.")
-    if len(frame) > MAX_ROWS:
-        raise InputError(f"The data is too large: a table may have {MAX_ROWS:,} rows.")
-    if isinstance(frame.index, pd.DatetimeIndex) and frame.index.name is None:
-        frame = frame.rename_axis("date")
+    if not 0 < len(frame) <= MAX_ROWS or frame.empty:
+        raise InputError(f"The data has {'no' if frame.empty else 'too many'} rows; it may have 1 to {MAX_ROWS:,}.")
+    if frame.index.dtype.kind in "Mm" and frame.index.name is None:
+        frame = frame.rename_axis("date" if frame.index.dtype.kind == "M" else "time")
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    return frame.reset_index(levels) if levels else frame
+    frame = frame.reset_index(levels) if levels else frame
+    return Sheet("The data", [str(name).strip() for name in frame.columns], [column for _, column in frame.items()])
 
 
 class Table:
-    """Columns are known by their position, which `find` gives for a name."""
+    """Columns are known by their position, which `find` gives for a name. `notes` tell what was left out."""
 
-    def __init__(
-        self,
-        source: str,
-        header: list[str],
-        cells: Sequence[Any],
-        lines: list[int] | None,
-        separator: str,
-        names: list[str],
-        renamed: Mapping[str, str],
-    ) -> None:
-        self.source, self.header, self.rows = source, header, len(cells[0])
-        self.options: tuple[str | None, str | None] = None, None
-        self._cells, self._lines, self._separator, self._renamed = cells, lines, separator, renamed
-        self._exact = {renamed.get(name, name) for name in names}
-        self._used: set[int] = set()
+    def __init__(self, sheet: Sheet, names: list[str], options: _Options) -> None:
+        self.source, self.header, self.rows = sheet.source, list(sheet.header), len(sheet.columns[0])
+        self.options, self.notes = options, list(sheet.notes)
+        self.used: set[int] = set()
+        self._sheet, self._cells, self._names = sheet, list(sheet.columns), names
+        self._claimed = {heading for name in names for heading in self._headings(name)}
 
     def place(self, row: int) -> str:
-        return f"{self.source}, row {row}" if self._lines is None else f"{self.source} line {self._lines[row]}"
+        lines = self._sheet.lines
+        return f"{self.source}, row {row}" if lines is None else f"{self.source} line {lines[row]}"
+
+    def leave_out(self, rows: np.ndarray, reason: str) -> None:
+        """Notes the rows of this mask, if there are any."""
+        if rows.any():
+            numbers = np.array(self._sheet.lines or range(self.rows))[rows].tolist()
+            self.notes.append(f"Not used: {listed_lines(numbers, 'line' if self._sheet.lines else 'row')} ({reason}).")
 
     def unused(self) -> list[str]:
-        return [heading for i, heading in enumerate(self.header) if heading and i not in self._used]
+        return [heading for i, heading in enumerate(self.header) if heading and i not in self.used]
+
+    def unclaimed(self) -> list[int]:
+        """The columns that stand for none of the names but the time."""
+        taken = {i for name in self._names if name != "t" for h in self._headings(name) for i in self._matches(h)}
+        return [i for i, heading in enumerate(self.header) if heading and i not in taken]
+
+    def has(self, name: str) -> bool:
+        return any(map(self._matches, self._headings(name)))
+
+    def find_all(self, name: str) -> list[int]:
+        """The columns of a name. Several are replicates: they have the same heading, or were each asked for."""
+        found = []
+        for heading in self._headings(name):
+            matches = self._matches(heading)
+            if not matches and name in self.options.columns:
+                raise InputError(f"{self.source} has no column {heading!r}. {suggest(heading, self.header)}")
+            if len({self.header[i] for i in matches}) > 1:
+                self.choose(name, matches)
+            found += matches
+        self.used.update(found)
+        return found
 
     def find(self, name: str) -> int | None:
-        """A heading spelled exactly as the name wins; one that is spelled as another name is left to that."""
-        heading = self._renamed.get(name, name)
-        matches = [i for i, other in enumerate(self.header) if other == heading] or self._loosely(
-            {_simplified(heading)}
-        )
-        if not matches and name in self._renamed:
-            raise InputError(f"{self.source} has no column {heading!r}. {suggest(heading, self.header)}")
-        return self._only(name, matches)
+        return self.choose(name, self.find_all(name))
 
     def require(self, name: str, role: str = "") -> int:
-        column = self.find(name)
-        if column is None:
-            raise InputError(
-                f"{self.source} has no column for {role}{name}; name one with --column {name}=COLUMN. "
-                f"Its columns are {shorten(self.header, 200)}."
-            )
+        if (column := self.find(name)) is None:
+            raise self.lacks(name, role)
         return column
 
-    def time_column(self) -> int:
-        if "t" not in self._renamed and "t" not in self.header:
-            timed = [i for i, heading in enumerate(self.header) if re.match(r"(?i)time[\s_./,]", heading)]
-            for matches in (self._loosely({"time"}), self._loosely({"t"}), self._loosely(_TIME_WORDS), timed):
-                if (column := self._only("t", matches)) is not None:
-                    return column
-        return self.require("t", "the time ")
+    def lacks(self, name: str, role: str = "") -> InputError:
+        return InputError(
+            f"{self.source} has no column for {role}{name}; name one with --column {name}=COLUMN. "
+            f"Its columns are {shorten(self.header, 200)}."
+        )
 
-    def _loosely(self, simple: set[str]) -> list[int]:
-        return [i for i, other in enumerate(self.header) if other not in self._exact and _simplified(other) in simple]
-
-    def _only(self, name: str, matches: list[int]) -> int | None:
-        if len(matches) > 1:
-            listed = " and ".join(repr(self.header[i]) for i in matches[:5])
+    def choose(self, name: str, candidates: list[int]) -> int | None:
+        """The only candidate, if there is one."""
+        if len(candidates) > 1:
+            listed = " and ".join(repr(self.header[i]) for i in candidates[:5])
             raise InputError(
                 f"{self.source}: the columns {listed} could each be {name}; rename one, or give --column {name}=COLUMN."
             )
-        self._used.update(matches)
-        return matches[0] if matches else None
+        self.used.update(candidates)
+        return candidates[0] if candidates else None
 
-    def numbers(self, column: int, complete: bool = False) -> np.ndarray:
-        """NaN stands for a missing cell, which is an error if the column has to be `complete`."""
-        cells = self._cells[column]
-        with self._reading(column):
-            if isinstance(cells, pd.Series) and cells.dtype.kind in "fiub":
-                values = cells.to_numpy(float, na_value=np.nan)
-            else:
-                values = to_numbers(self._text(column), self.options[0] or self._decimal)
-            for row in np.flatnonzero(np.abs(values) > 1e150)[:1]:
-                raise CellError(row, "is infinite or beyond 1e150; correct it or empty the cell")
+    def _headings(self, name: str) -> list[str]:
+        return self.options.columns.get(name, [name])
+
+    def _matches(self, wanted: str, among: Sequence[str] | None = None) -> list[int]:
+        """The closest spelling wins, and a heading that spells another name is left to that."""
+        header = list(enumerate(self.header if among is None else among))
+        bare = [(i, split_unit(heading)[0]) for i, heading in header if heading not in self._claimed]
+        return (
+            [i for i, heading in header if heading == wanted]
+            or [i for i, name in bare if name == wanted]
+            or [i for i, name in bare if name not in self._claimed and simplified(name) == simplified(wanted)]
+        )
+
+    def widen(self, names: Sequence[str], numbered: Mapping[str, Sequence[str]] | None = None) -> np.ndarray:
+        """If this is a long table, with a column of names and one of values, gives each of `names` a column.
+
+        A column of `numbered` may give a name by its place in that list, from 1. Returns the rows of other names.
+        """
+        wanted = [heading for name in names if not self.has(name) for heading in self._headings(name)]
+        free = [i for i in self.unclaimed() if i not in self.used]
+        lists = {i: items for name, items in (numbered or {}).items() for i in self._matches(name)}
+        found = {}
+        for column in [i for i in free if self.kind(i) == "O" and i not in lists] + list(lists):
+            codes, labels = self.labels(column)
+            places = {str(place): name for place, name in enumerate(lists.get(column, ()), 1)}
+            labels = [places.get(label, label) for label in labels[:MAX_COLUMNS]]
+            matches = {heading: self._matches(heading, labels) for heading in wanted}
+            if rows := {heading: np.isin(codes, among) for heading, among in matches.items() if among}:
+                found[column] = rows
+        naming = next(iter(found), None)
+        if naming is None:
+            return np.zeros(self.rows, bool)
+        numeric = [i for i in free if i not in found and any(map(is_value, self.text(i)))]
+        worded = [i for i in numeric if simplified(self.header[i]) in _VALUE_WORDS]
+        values = self.find("value") if "value" in self.options.columns else self.choose("value", worded or numeric)
+        if values is None:
+            raise self.lacks("value", "the ")
+        for heading, rows in found[naming].items():
+            self._cells.append(self.series(values).where(rows))
+            self.header.append(heading)
+        self.used.add(naming)
+        self.notes.append(f"A long table: names in {self.header[naming]!r}, values in {self.header[values]!r}.")
+        return ~np.any(list(found[naming].values()), axis=0)
+
+    def numbers(self, column: int, complete: bool = False, coded: bool = True) -> np.ndarray:
+        """NaN stands for a missing cell, which is an error if the column has to be `complete`.
+
+        Codes for missing values count only in a column that is `coded`: a time or a flag may well be -1 or 0.
+        """
+        with self.reading(column):
+            values = self._numbers(column, None, coded)
             for row in np.flatnonzero(np.isnan(values) & complete)[:1]:
                 raise CellError(row, "is missing; fill it in or remove the row")
         return values
 
-    def holds_dates(self, column: int) -> bool:
-        cells = self._cells[column]
-        if isinstance(cells, pd.Series) and cells.dtype.kind != "O":
-            return cells.dtype.kind == "M"
-        return is_date(next((cell for cell in self._text(column) if cell.casefold() not in MISSING), ""))
+    def measurements(self, column: int) -> tuple[np.ndarray, np.ndarray]:
+        """The values, and -1, 0 or 1 for each: a cell such as <0.05 gives the limit 0.05, and -1."""
+        sides = np.zeros(self.rows, np.int8)
+        if self.kind(column) in "fiub":
+            return self.numbers(column), sides
+        cells = self.text(column)
+        for row in [row for row, cell in enumerate(cells) if cell[:1] in tuple("<>\u2264\u2265")]:
+            sides[row] = -1 if cells[row][0] in "<\u2264" else 1
+            cells[row] = _LIMIT.sub("", cells[row], count=1) or "<"
+        with self.reading(column):
+            return self._numbers(column, cells, True), sides
 
-    def times(self, column: int) -> np.ndarray:
-        """Numbers as they are, and dates as days since 1970."""
-        cells = self._cells[column]
-        if not self.holds_dates(column):
-            return self.numbers(column)
-        if isinstance(cells, pd.Series) and cells.dtype.kind == "M":
-            return days(cells)
-        with self._reading(column):
-            return to_days(self._text(column), self.options[1])
+    def _numbers(self, column: int, cells: list[str] | None, coded: bool) -> np.ndarray:
+        mark = self.options.decimal
+        if self.kind(column) in "fiub":
+            values = self._cells[column].to_numpy(float, na_value=np.nan, copy=True)  # type: ignore[attr-defined]
+        else:
+            values = to_numbers(cells or self.text(column), mark or self._decimal)
+        if coded:
+            codes = [to_number(code, "," if "," in code else ".") for code in self.options.missing]
+            values[np.isin(values, [code for code in codes if code is not None])] = np.nan
+            for row in np.flatnonzero(np.abs(values) > 1e150)[:1]:
+                raise CellError(row, "is infinite or beyond 1e150; correct it or empty the cell")
+            if "none" not in map(str.casefold, self.options.missing):
+                require_no_missing_code(values)
+        return values
+
+    def time_column(self) -> int:
+        from .times import read_times
+
+        return self.header.index(read_times(self).heading)
+
+    def holds_dates(self, column: int) -> bool:
+        from .times import read_times
+
+        return read_times(self).kind != "number"
 
     def labels(self, column: int) -> tuple[np.ndarray, list[str]]:
         """Each row's index into the distinct labels, which are in order of appearance; -1 for an empty cell."""
-        cells = self._cells[column]
-        codes, distinct = pd.factorize(cells if isinstance(cells, pd.Series) else np.array(cells, object))
+        codes, distinct = pd.factorize(pd.Series(self._cells[column], dtype=None if self.kind(column) != "O" else "O"))
         # Subject 1 is the same when a spreadsheet has written 1.0.
         texts = [re.sub(r"^(\d+)\.0$", r"\1", str(label).strip()) or None for label in distinct]
         merged, labels = pd.factorize(np.array([*texts, None], object))
         return merged[codes], list(labels)
 
-    def _text(self, column: int) -> Sequence[str]:
+    def kind(self, column: int) -> str:
+        """NumPy's letter for the column's type. Cells from a file are text, or "O"."""
         cells = self._cells[column]
-        if isinstance(cells, pd.Series):
-            return ["" if absent else str(cell).strip() for cell, absent in zip(cells, cells.isna(), strict=True)]
-        return cells
+        return cells.dtype.kind if isinstance(cells, pd.Series) else "O"
+
+    def series(self, column: int) -> pd.Series:
+        """A DataFrame's column as it is, or else the text."""
+        return pd.Series(self.text(column), dtype=object) if self.kind(column) == "O" else self._cells[column]
+
+    def text(self, column: int) -> list[str]:
+        """The cells, with every word for a missing value made empty."""
+        absent = MISSING.union(code.casefold() for code in self.options.missing if not is_value(code))
+        cells = self._cells[column]
+        cells = [str(cell).strip() for cell in cells] if isinstance(cells, pd.Series) else cells
+        return ["" if cell.casefold() in absent else cell for cell in cells]
 
     @cached_property
     def _decimal(self) -> str | None:
-        texts = [self._text(i) for i, c in enumerate(self._cells) if not hasattr(c, "dtype") or c.dtype.kind == "O"]
-        if self._separator != ";" and not any("," in "".join(cells) for cells in texts):
+        """The table's decimal mark. Only a comma in a cell, or semicolons between them, put the point in doubt."""
+        order = sorted(range(len(self.header)), key=lambda i: i not in self.used)
+        texts = {i: self.text(i) for i in order if self.kind(i) == "O"}
+        doubtful = {i for i, cells in texts.items() if "," in "".join(cells)}
+        if self._sheet.separator != ";" and not doubtful:
             return "."
-        mark = decimal_mark([texts[i] for i in sorted(self._used) if len(texts) == len(self._cells)] + texts)
-        return mark or (
-            None if self._separator == ";" or any("," in "".join(self._text(i)) for i in self._used) else "."
-        )
+        mark = decimal_mark(itertools.chain(*texts.values()))
+        return mark or (None if self._sheet.separator == ";" or doubtful & self.used else ".")
 
     @contextlib.contextmanager
-    def _reading(self, column: int) -> Iterator[None]:
+    def reading(self, column: int) -> Iterator[None]:
+        """Gives a `CellError` its place in the table."""
         try:
             yield
         except CellError as error:
-            cell = shorten(self._text(column)[error.row])
+            cell = shorten(str(list(self._cells[column])[error.row]))
             raise InputError(
                 f"{self.place(error.row)}, column {self.header[column]}: {cell} {error.problem}."
             ) from None

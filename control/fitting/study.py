@@ -11,11 +11,12 @@ import numpy as np
 from ...surrogate.model.scope import require_known
 from ...surrogate.model.system import System
 from ...surrogate.support.errors import InputError, shorten
+from ..data.dataset import Dataset, column_names
 from ..data.table import read_table
 from .noise import noise_model
 from .options import FitOptions
 from .problem import Problem, declared_unknowns
-from .records import Dataset, arrange, column_names
+from .records import arrange
 
 if TYPE_CHECKING:
     from ...surrogate.flow.interface import FlowMap
@@ -55,14 +56,14 @@ def prepare(model: Any, data: Any, options: FitOptions) -> Study:
     given = None if isinstance(model, System) else model
     system = getattr(model, "system", model).without_task()
     system = system if options.t0 is None else system.replace(t0=options.t0)
-    noise = noise_model(options.noise)
+    noise = noise_model(system, options.noise)
     if options.sigma and noise.disturb is None:
         raise InputError("Poisson noise has no free sigma; leave out sigma.")
 
     grouping = [] if options.group is None else [options.group]
-    table = read_table(data, column_names(system) + grouping, **options.reading)
+    table = read_table(data, column_names(system, [*noise.columns, *grouping]), **options.reading)
     linear = options.inputs == "linear" and bool(system.inputs)
-    dataset = arrange(system, table, options.group, noise, options.sigma, linear)
+    dataset = arrange(system, table, options.group, noise, options.sigma, linear, options.steady_start)
     _require_clear_start(system, dataset)
     study = from_dataset(system, dataset, options, given)
     unmeasured = [name for name in system.outputs if name not in dataset.outputs]

@@ -1,0 +1,201 @@
+"""Which column of a table is the time, and what it counts."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...surrogate.support.errors import InputError
+from . import instants
+from .cells import CellError, is_value
+from .headings import DATE_WORDS, SECONDS_IN, TIME_WORDS, simplified, split_unit, time_unit_of
+from .table import Table
+
+DAY = 86_400e6  # microseconds
+_TEMPERATURE = re.compile(r"°|deg|^[CKF]$")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What was read from a table. `start` is a number or a date, and None if the groups start at different times."""
+
+    source: str
+    time_column: str
+    time_unit: str | None
+    start: float | str | None
+    rows: int
+    rows_used: int
+    notes: list[str] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    def __str__(self) -> str:
+        unit = f"in {self.time_unit}" if self.time_unit else "as it is"
+        start = f"{self.start:g}" if isinstance(self.start, float) else self.start or "each group's first row"
+        rows = f"{self.source.rstrip(',')}: {self.rows_used:,} of {self.rows:,} rows used."
+        return " ".join([rows, f"Time is the column {self.time_column!r}, {unit}, from {start}.", *self.notes])
+
+
+@dataclass(frozen=True)
+class Times:
+    """Each row's time. `ticks` are the cells' numbers, or microseconds for a "date", a "clock" and a "duration"."""
+
+    ticks: np.ndarray
+    kind: str
+    heading: str
+    unit: str | None
+    ticks_per_unit: float
+
+    @property
+    def values(self) -> np.ndarray:
+        """In `unit`. Dates count from 1970."""
+        return self.ticks / self.ticks_per_unit
+
+    def describe(self, table: Table, start: float | None, rows_used: int) -> Reading:
+        """`start` is in `unit`, or for dates in ticks."""
+        shown = None if start is None else date_text(start) if self.kind == "date" else float(start)
+        return Reading(table.source, self.heading, self.unit, shown, table.rows, rows_used, list(table.notes))
+
+
+def date_text(microseconds: float) -> str:
+    instant = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=round(microseconds / 1e6))
+    return instant.isoformat().removesuffix("T00:00:00")
+
+
+def date_ticks(text: str) -> float:
+    return float(instants.microseconds(pd.Series([text]))[0])
+
+
+def read_times(table: Table, groups: np.ndarray | None = None) -> Times:
+    """The table's time. `groups` numbers the rows of each record, if the table holds several."""
+    groups = np.zeros(table.rows, int) if groups is None else groups
+    column, day_column = _time_columns(table)
+    heading, asked = table.header[column], table.options.time_unit
+    kind, ticks = _read(table, column)
+    if day_column is not None and kind in ("clock", "number"):
+        day_kind, days = _read(table, day_column)
+        days = days * (DAY if day_kind == "number" else 1)
+        both = f"{table.header[day_column]} + {heading}"
+        if kind == "clock" and not (ticks >= DAY).any():
+            table.used.add(day_column)
+            kind, ticks, heading = "date" if day_kind == "date" else "duration", days + ticks, both
+            asked = asked or "day"
+        elif kind == "number" and (len(table.options.columns.get("t", ())) > 1 or _restarts(ticks, days, groups)):
+            raise InputError(
+                f"{table.source}: {heading!r} may be an hour of the date in {table.header[day_column]!r}. If so, write "
+                f"it as 9:00. If it is the whole time, give --column t={heading}."
+            )
+    if kind == "number":
+        own = time_unit_of(heading)
+        if asked and own and own not in SECONDS_IN:
+            raise InputError(f"--time-unit: a {own} has no fixed length; leave the option out, or write dates.")
+        return Times(ticks, kind, heading, asked or own, SECONDS_IN[asked] / SECONDS_IN[own] if asked and own else 1)
+    if kind == "clock":
+        with table.reading(column):
+            _require_one_day(ticks, groups)
+    unit = asked or ("day" if kind == "date" else None)
+    if unit is None:
+        raise InputError(
+            f"{table.source}: the column {heading!r} holds clock times or durations. Say in which unit the model "
+            "counts time, with --time-unit s, min, h or day."
+        )
+    return Times(ticks, kind, heading, unit, SECONDS_IN[unit] * 1e6)
+
+
+def _time_columns(table: Table) -> tuple[int, int | None]:
+    """The time, and the column of dates or days that stands beside it, if any."""
+    if "t" in table.options.columns:
+        *day, column = sorted(table.find_all("t"), key=lambda i: _kind(table, i) != "date")
+        return column, table.choose("t", day)
+    free = {i: split_unit(table.header[i]) for i in table.unclaimed()}
+    words = {i: simplified(table.header[i]) for i in free}
+    lettered = [i for i, (name, unit) in free.items() if name in "tT" and not _TEMPERATURE.search(unit)]
+    for candidates in (
+        [i for i in lettered if table.header[i] == "t" or time_unit_of(table.header[i])],
+        [i for i in free if words[i] in ("time", "times")],
+        [i for i, (name, _) in free.items() if re.fullmatch(r"(?i)(t|time)[\s_./,]+\w+", name) and time_unit_of(name)],
+        [i for i in free if words[i] in TIME_WORDS],
+        [i for i, (name, _) in free.items() if re.match(r"(?i)time[\s_./,]|elapsed", name)],
+        # A capital T is as often a temperature, so it is the time only if nothing else looks like one.
+        [i for i in lettered if free[i][0] == "t" or not any(_rises(table, other) for other in free if other != i)],
+    ):
+        if (column := table.choose("t", candidates)) is not None:
+            days = [i for i in free if i != column and words[i] in {*DATE_WORDS, "day"}]
+            beside = table.header[column] != "t" or _kind(table, column) == "clock"
+            return column, next((i for i in days if beside and is_value(next(filter(None, table.text(i)), ""))), None)
+    raise table.lacks("t", "the time ")
+
+
+def _kind(table: Table, column: int) -> str:
+    kind = table.kind(column)
+    return {"M": "date", "m": "duration"}.get(kind) or instants.spelling(
+        table.series(column) if kind == "O" else table.series(column).dropna().head(2).astype(str)
+    )
+
+
+def _rises(table: Table, column: int) -> bool:
+    steps = pd.to_numeric(pd.Series(table.text(column)).str.replace(",", "."), errors="coerce").diff()
+    return _kind(table, column) != "number" or (steps > 0).mean() >= 0.6
+
+
+def _read(table: Table, column: int) -> tuple[str, np.ndarray]:
+    kind, heading = _kind(table, column), table.header[column]
+    if table.kind(column) in "Mm":
+        return kind, instants.microseconds(table.series(column))
+    with table.reading(column):
+        if kind == "number":
+            values = table.numbers(column, coded=False)
+            if simplified(heading) in DATE_WORDS and all(re.fullmatch(r"(\d{6})?", c) for c in table.text(column)):
+                raise CellError(0, "could be more than one date; write year-month-day")
+            return kind, values
+        cells = pd.Series(table.text(column), dtype=object)
+        if kind == "date":
+            return kind, instants.read_dates(cells, table.options.dates)
+        if kind == "duration":
+            return kind, instants.read_durations(cells)
+        return kind, instants.read_clock(cells, _minutes_first(cells, heading, table.options.time_unit))
+
+
+def _minutes_first(cells: pd.Series, heading: str, unit: str | None) -> bool:
+    """Whether 01:30 is a minute and a half. It is half past one, unless it may have come from a stopwatch."""
+    if "h:m" in heading.lower():
+        return False
+    if "m:s" in heading.lower() or "min:s" in heading.lower() or cells.str.fullmatch(r"\d+:\d\d[.,]\d+").any():
+        return True
+    leading = cells.str.extract(r"^(\d+):\d\d$")[0].astype(float)
+    if unit in ("ms", "s", "min") and (leading.min() == 0 or leading.max() >= 24):
+        row = int(leading.idxmax())
+        raise CellError(row, "could be in hours or in minutes; add (h:mm) or (m:ss) to the heading")
+    return False
+
+
+def _steps(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Each value less the one above it in its group."""
+    return pd.Series(values).groupby(groups).diff().to_numpy()
+
+
+def _restarts(times: np.ndarray, days: np.ndarray, groups: np.ndarray) -> bool:
+    """Whether numbers beside changing dates may be hours of those days, and not the time since the start."""
+    order = np.lexsort((times, days, groups))
+    later, elapsed = _steps(days[order], groups[order]) / DAY, _steps(times[order], groups[order])
+    by_group = pd.Series(times - days / DAY).groupby(groups)
+    if not (later > 0).any() or (by_group.max() - by_group.min()).max() < 1:
+        return False
+    return bool(np.nanmax(times) <= 24 or (elapsed[later > 0] <= 0).any())
+
+
+def _require_one_day(ticks: np.ndarray, groups: np.ndarray) -> None:
+    """A clock that goes back to a time not seen before may have passed midnight."""
+    steps = _steps(ticks, groups)
+    if not (ticks >= DAY).any() and (steps > 0).any():
+        for row in np.flatnonzero((steps < 0) & ~pd.DataFrame({"group": groups, "t": ticks}).duplicated())[:1]:
+            raise CellError(
+                row, "is earlier than the row above, or on the next day; sort the rows or add a date column"
+            )
