@@ -1,5 +1,6 @@
 """Frames of a plant: the task's `drawing` if it has one, and else a chart of each state and input."""
 
+import functools
 from collections import deque
 from typing import Any
 
@@ -21,6 +22,11 @@ def rendering_metadata(period: float = 1.0) -> dict[str, Any]:
     return {"render_modes": ["rgb_array"], "render_fps": int(np.clip(round(1 / period), 10, 50))}
 
 
+@functools.cache
+def _font() -> Any:
+    return ImageFont.load_default(13)
+
+
 class Camera:
     def __init__(self, plants: Plants, mode: str | None) -> None:
         if mode not in (None, "rgb_array"):
@@ -29,8 +35,6 @@ class Camera:
         task = plants.task
         self._history: deque[np.ndarray] = deque(maxlen=task.spec.steps + 1)
         self._drawing = Function(task.variables, task.drawing)
-        if self._on:
-            self._font = ImageFont.load_default(13)
         if self._on and task.drawing:
             self._centre, self._width = self._view()
 
@@ -45,7 +49,7 @@ class Camera:
         pen = ImageDraw.Draw(image)
         plants = self._plants
         inputs = "".join(f"    {n} = {u:.3g}" for n, u in zip(plants.system.inputs, plants.u[row], strict=True))
-        pen.text((_MARGIN, 4), f"t = {plants.clock[row]:.4g}{inputs}", _TEXT, self._font)
+        pen.text((_MARGIN, 4), f"t = {plants.clock[row]:.4g}{inputs}", _TEXT, _font())
         if self._history:
             (self._draw if plants.task.drawing else self._chart)(pen, row)
         return np.array(image)
@@ -57,7 +61,8 @@ class Camera:
         x = task.draw_starts(rng, theta)
         for name, (low, high) in system.spec.states.items():
             x[:, system.states.index(name)] = rng.uniform(low, high, len(x))
-        values = self._drawing.on_arrays(x.T, [system.t0], theta.T, task.rest, task.spec.setpoints.values())
+        held = [*task.rest, *task.disturbance_rest, *task.spec.setpoints.values(), *np.zeros(len(task.previous))]
+        values = self._drawing.on_arrays(x.T, [system.t0], theta.T, held)
         points = np.nan_to_num(values.T.reshape(-1, 2))
         low, high = points.min(axis=0), points.max(axis=0)
         return (low + high) / 2, (high - low).max() or 1.0
@@ -78,7 +83,7 @@ class Camera:
         across = left + (right - left) * np.arange(len(episode)) / plants.task.spec.steps
         for i, (name, values) in enumerate(zip(names, episode.T, strict=True)):
             top, bottom = _MARGIN + i * height + 16, _MARGIN + (i + 1) * height - 4
-            pen.text((left, top - 16), f"{name} = {values[-1]:.3g}", _TEXT, self._font)
+            pen.text((left, top - 16), f"{name} = {values[-1]:.3g}", _TEXT, _font())
             pen.rectangle((left, top, right, bottom), outline=_GRID)
             up = (values - values.min()) / (np.ptp(values) or 1.0)
             pen.line(np.c_[across, bottom - 2 - up * (bottom - top - 4)].ravel().tolist(), _INK, width=2)

@@ -14,7 +14,8 @@ from .rendering import Camera, rendering_metadata
 class ModelEnv(gymnasium.Env):
     """Any model with a `[control]` table. The reward is minus its cost; an episode is truncated after its `steps`.
 
-    `reset(options=...)` takes "parameters", "state" and "setpoints", each as `{name: number}`.
+    `reset(options=...)` takes "parameters", "state", "setpoints" and "disturbances", each as `{name: number}`, and
+    a "schedule" that gives set-points and disturbances a value for each period.
     """
 
     metadata = rendering_metadata()
@@ -36,7 +37,7 @@ class ModelEnv(gymnasium.Env):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         if not self._started:
             raise gymnasium.error.ResetNeeded("Call reset before step.")
-        reward = float(self._plants.step(action)[0])
+        reward = float(self._plants.step(action, [self.np_random])[0])
         observation, info = self._look()
         return observation, reward, False, self._is_over(), info
 

@@ -12,14 +12,15 @@ from gymnasium.vector.utils import batch_space
 from ..surrogate.model.system import System
 from ..surrogate.support.errors import InputError
 from ..surrogate.support.files import PathLike
-from .plants import Plants
+from .plants import Draw, Plants
 from .rendering import Camera, rendering_metadata
 
 
 class ModelVectorEnv(VectorEnv):
     """With `reset(seed=s)`, plant i is the one that `ModelEnv` draws from the seed `s + i`.
 
-    A value in `options` is one number for all plants, or one for each.
+    A value in `options` is one number for all plants, or one for each. With `max_episode_steps=-1` an episode never
+    ends. `draw(rng)` gives values of parameters, by name, in place of those drawn from their ranges.
     """
 
     metadata = rendering_metadata() | {"autoreset_mode": AutoresetMode.NEXT_STEP}
@@ -30,16 +31,20 @@ class ModelVectorEnv(VectorEnv):
         num_envs: int = 1,
         render_mode: str | None = None,
         max_episode_steps: int | None = None,
+        *,
+        draw: Draw | None = None,
     ) -> None:
         if num_envs < 1:
             raise InputError(f"num_envs must be at least 1, not {num_envs}.")
-        self.plants = plants = Plants(model, num_envs)
+        if max_episode_steps is not None and max_episode_steps < 1 and max_episode_steps != -1:
+            raise InputError(f"max_episode_steps is at least 1, or -1 for no limit, not {max_episode_steps}.")
+        self.plants = plants = Plants(model, num_envs, draw)
         self.system, self.num_envs, self.render_mode = plants.system, num_envs, render_mode
         self.single_action_space, self.single_observation_space = plants.action_space, plants.observation_space
         self.action_space = batch_space(plants.action_space, num_envs)
         self.observation_space = batch_space(plants.observation_space, num_envs)
         self.metadata = self.metadata | rendering_metadata(plants.task.period)
-        self._last_step = max_episode_steps or plants.task.spec.steps
+        self._last_step = np.inf if max_episode_steps == -1 else max_episode_steps or plants.task.spec.steps
         self._camera = Camera(plants, render_mode)
         self._rngs: list[np.random.Generator] = []
 
@@ -73,7 +78,7 @@ class ModelVectorEnv(VectorEnv):
             raise gymnasium.error.ResetNeeded("Call reset before step.")
         plants = self.plants
         ended = np.flatnonzero(plants.steps >= self._last_step).tolist()
-        rewards = plants.step(actions)
+        rewards = plants.step(actions, self._rngs)
         if ended:
             plants.reset(ended, self._rngs, None)
             rewards[ended] = 0.0

@@ -1,11 +1,14 @@
+import copy
+import pickle
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 from reference import EXAMPLES, by_scipy
 
-from tmpinn.envs import ModelEnv
-from tmpinn.surrogate import InputError
+from tmpinn.envs import ModelEnv, ModelVectorEnv
+from tmpinn.surrogate import InputError, System
 
 IDS = pytest.mark.parametrize("name", ["tmpinn/Pendulum-v0", "tmpinn/SEIR-v0"])
 
@@ -63,3 +66,59 @@ def test_any_model_with_a_task_is_an_environment_and_bad_input_is_named():
         env.reset(options={"parameters": {"coling": 2}})
     with pytest.raises(InputError, match=r"no \[control\] table"):
         ModelEnv("duffing")
+
+
+def room(control=(), **tables):
+    """First order, so that every path has a closed form."""
+    model = {"states": {"T": (0, 9)}, "inputs": {"u": (0, 1)}, "horizon": 1} | tables
+    rate = "u + wind - T" if "disturbances" in tables else "u - T"
+    return System({"T": rate}, **model, control={"cost": "T^2", "start": {"T": 0}} | dict(control))
+
+
+def test_no_step_limit_in_a_vector_environment():
+    envs = gymnasium.make_vec("tmpinn/SEIR-v0", 2, max_episode_steps=-1)
+    envs.reset(seed=0)
+    assert not any(envs.step(np.zeros((2, 1)))[3].any() for _ in range(55))
+    with pytest.raises(InputError, match="-1 for no limit"):
+        ModelVectorEnv("epidemic", 2, max_episode_steps=0)
+
+
+def test_each_plant_has_its_own_dead_time_exactly():
+    envs, lags = ModelVectorEnv(room(parameters={"lag": (0, 3)}, delays={"u": "lag"}), 4), np.array([0, 0.4, 2, 5.5])
+    envs.reset(seed=0, options={"lag": lags})
+    for t in range(1, 8):
+        np.testing.assert_allclose(envs.step(np.ones(4))[0][:, 0], 1 - np.exp(-np.maximum(t - lags, 0)), atol=1e-8)
+
+
+def test_a_schedule_changes_soft_limits_and_levels():
+    task = {"cost": "change(u)^2 + (T - r)^2", "setpoints": {"r": 0}, "soft": {"T <= 1": 10}, "levels": {"u": [0, 1]}}
+    env = ModelEnv(room(task, disturbances={"wind": (0, 4)}, outputs={"rise": "change(T)"}))
+    (rise,), info = env.reset(seed=0, options={"schedule": {"wind": [0, 3], "r": [1, 2, 5]}})
+    assert rise == 0
+    T, before = 0.0, 0
+    for action, wind, r in zip([0.8, 0.9, 0.2, 1], [0, 3, 3, 3], [1, 2, 5, 5], strict=True):
+        assert (info["disturbances"], info["setpoints"]) == ({"wind": wind}, {"r": r})
+        (rise,), reward, *_, info = env.step([action])
+        u = round(action)
+        following = u + wind + (T - u - wind) / np.e
+        assert rise == pytest.approx(following - T)
+        assert -reward == pytest.approx((u - before) ** 2 + (T - r) ** 2 + 10 * max(following - 1, 0))
+        T, before = following, u
+    with pytest.raises(InputError, match="Did you mean 'wind'"):
+        env.reset(options={"schedule": {"wimd": [1]}})
+
+
+def test_a_parameter_drifts_as_declared_unless_it_is_fixed():
+    envs = ModelVectorEnv(room({"drift": {"k": 0.01}}, parameters={"k": (0, 100)}), 400)
+    for options, spread in (None, 0.01), ({"k": 3}, 0):
+        before = envs.reset(seed=0, options=options)[1]["parameters"]["k"]
+        assert np.std(envs.step(np.zeros(400))[4]["parameters"]["k"] - before) == pytest.approx(spread, rel=0.15)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda thing: pickle.loads(pickle.dumps(thing))])
+def test_a_copy_goes_on_like_the_original(duplicate):
+    for env in ModelEnv("epidemic", "rgb_array"), ModelVectorEnv("epidemic", 1):
+        env.reset(seed=0)
+        env.step([0.3])
+        twin = duplicate(env)
+        np.testing.assert_array_equal(twin.step([0.5])[0], env.step([0.5])[0])
