@@ -1,261 +1,270 @@
-"""Model predictive control from a known state: warm starts, restarts, and what to report."""
+"""One step of model predictive control, as procedures on a workspace."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from ...surrogate.flow.interface import FlowMap
-from ...surrogate.model.task import named_numbers
-from ...surrogate.support.errors import InputError
-from ..compiled import entry
-from ..estimation.estimator import Estimator
-from ..plant.checks import vector
-from ..plant.kernels import model_of
-from ..risk.risk import Guard
-from .plan import (
-    CONVERGED,
-    COST,
-    ITERATIONS,
-    OUTSIDE,
-    SWEEPS,
-    TOLERANCE,
-    VARIATION,
-    WORTH,
-    Buffers,
-    Plan,
-    Problem,
-    shift,
+from ...surrogate.model.arguments import ELAPSED
+from ...surrogate.symbolic.graph import Condition, Node, apply, constant, if_less, maximum, minimum, substitute
+from ...surrogate.symbolic.procedure import (
+    Array,
+    Index,
+    Workspace,
+    as_index,
+    each,
+    is_finite,
+    largest,
+    loop,
+    otherwise,
+    procedure,
+    table,
+    total,
+    when,
 )
-from .quadratic import allocate
-from .shooting import optimise, regulate
+from ..plant.plant import TOLERANCE, Plant
+from .budget import DEFAULT_ITERATIONS, Budget
+from .formulation import Correction, Formulation
+from .generator import Generator
+from .levels import Rounding, iterations_per_branch
+from .numba_mpc import MPC, Status  # noqa: F401
+from .problem import Problem
+from .restarts import Restarts
+from .sqp import SQP
+from .trajectory import copy_plan, shift
 
-_ITERATIONS = 25
-# An episode begins with this many random starts, or with the fewer if all of those end alike.
-_FEWEST_STARTS, _MOST_STARTS = 4, 12
-# The pause between later random starts doubles each time that one fails, up to this many steps.
-_LONGEST_PAUSE = 32
-_PAUSE, _HOLDING = 2, 0.2
+# Shares of a step's budget: for the plan while a candidate waits, and for both while new margins may still need some.
+_PLAN_SHARE, _EXPLORING_SHARE = 0.5, 0.8
+# Fewer iterations a step than this leave none for a candidate.
+_FEWEST_TO_EXPLORE = 4
+# The share of their range by which commands are disturbed, so that a plan cannot rest on a saddle point.
+_DITHER = 1e-4
 
 
-@dataclass(frozen=True)
-class Status:
-    """How the last step went.
+class Report(NamedTuple):
+    """The status of the last step. See `mpc.Status`."""
 
-    `unmet` names the constraints that the best plan breaks, and `at_risk` also those that it keeps by less than the
-    stated risk asks for. With `left_domain`, the part outside the flow map's ranges was computed by `Solver`.
+    converged: Array
+    stalled: Array
+    left_domain: Array
+    iterations: Array
+    cost: Array
+    unmet: Array
+    at_risk: Array
+
+
+class Planner:
+    """A step writes `given`, and calls `begin`, `improve`, `explore` and `finish`. The result is in `action`.
+
+    After `begin` the caller may write `margins`, as often as it likes, each time before `improve`.
     """
 
-    converged: bool
-    unmet: tuple[str, ...]
-    at_risk: tuple[str, ...]
-    left_domain: bool
-    iterations: int
-    cost: float
+    def __init__(self, plant: Plant, work: Workspace, correction: Correction | None = None) -> None:
+        self.plant, self.form = plant, Formulation(plant, correction)
+        form, task = self.form, plant.task
+        self._problem = problem = Problem(work, form)
+        self._budget = Budget(work, task, reserved=2 * len(task.levels) * iterations_per_branch(task))
+        self._sqp = sqp = SQP(work, problem, self._budget)
+        self._generator, self._spare = Generator(work), sqp.new_plan(work, "spare")
+        self._restarts = Restarts(work, sqp, self._spare, self._generator)
+        self._rounding = Rounding(work, sqp, self._spare) if task.levels else None
+        self._explores = self._budget.most_iterations >= _FEWEST_TO_EXPLORE
+        # The first step's search can be done beforehand if the start is known, and must be if the work is fixed.
+        rng = np.random.default_rng(0)
+        starts = task.draw_starts(rng, task.draw_parameters(rng, 8))
+        self.prepares = self._budget.is_fixed or not np.ptp(starts, axis=0).any()
 
-
-class MPC:
-    """Plans on a flow map, for the `[control]` table of its model.
-
-    mpc = MPC(phi)
-    u = mpc.solve(x, theta)
-    """
-
-    def __init__(self, flow: FlowMap, seed: int = 0) -> None:
-        self._model = model = model_of(flow)
-        self._task = task = model.task
-        self._seed, self._nz = seed, len(model.stage) - len(task.inputs)
-        n, nz, m, stages = len(task.states), self._nz, len(task.inputs), task.spec.lookahead
-        nv, checks, constraints = nz + m, len(model.times), len(model.constraints)
-        rates = np.array([task.spec.rate_limits.get(name, np.inf) for name in model.system.inputs])
-        self._limits = limits = np.array([[task.input_low, task.input_high, rates]] * 2)
-        slopes, offsets = _limit_rows(limits[0], nz)
-        self._offsets = np.array([offsets, offsets])
-        self._given = given = np.zeros(nz + 1 + len(task.parameters) + len(model.weights) + len(task.setpoints))
-        ends = np.cumsum([n, nz - n, 1, len(task.parameters), len(model.weights)])
-        self._x, self._previous, self._clock, self._theta, self._weights, self._setpoints = np.split(given, ends)
-        self._setpoints[:] = list(task.spec.setpoints.values())
-        self._margins = np.zeros((stages, checks * constraints))
-        problem = Problem(model.planning_kernels, given, limits, model.times.copy(), self._margins, self._offsets)
-        width, moving = len(given) + m + 1, nz + constraints
-        shapes: list[tuple[int, ...]] = [(stages * checks, size) for size in (width, 1 + moving, 1 + moving * nv)]
-        shapes += [(stages + 1, width), (stages + 1, 1 + nv + nv * nv), self._margins.shape, (stages, constraints, 2)]
-        buffers = Buffers(*map(np.zeros, shapes))
-        buffers.checks[:, nv], buffers.stages[-1, nv] = np.tile(model.times, stages), 1
-        quadratic, rows = allocate(stages, nz, m, checks * constraints + len(offsets))
-        rows.slopes[:, checks * constraints :, 1 : 1 + nv] = slopes
-        rows.columns[:, 1:, checks * constraints : rows.slopes.shape[1]] = slopes.T
-        shapes = [(stages + 1, nv), (stages, m, 1 + nv), self._margins.shape, rows.reached.shape, (SWEEPS + 1,)]
-        self._plan, self._rival, self._trial = (Plan(*map(np.zeros, shapes)) for _ in range(3))
-        self._workspace = problem, buffers, quadratic, rows
-        self._optimise = entry(optimise, *self._workspace, self._plan, self._trial, 0)
-        self._regulate = entry(regulate, *self._workspace, self._plan, self._trial)
-        self._shift = entry(shift, self._plan)
-        self._guard: Guard | None = None
-        self.reset()
-
-    def heed(self, estimator: Estimator, risk: float) -> None:
-        """From now on, plans against what `estimator` is unsure of."""
-        self._guard = Guard(estimator, self._workspace[0], self._plan, risk)
-
-    def reset(self, seed: int | None = None) -> None:
-        """Forgets the plan and restarts the clock. The set-points stay."""
-        self._rng = np.random.default_rng(self._seed if seed is None else seed)
-        self._steps, self._pause, self._next_rival = 0, 1, 1
-        self._action = self._task.rest
-        self._margins[:] = 2 * TOLERANCE
-        self._iterations = 0.0
-
-    @property
-    def setpoints(self) -> dict[str, float]:
-        return dict(zip(self._task.spec.setpoints, self._setpoints.tolist(), strict=True))
-
-    def set(self, setpoints: Mapping[str, float] | None = None, /, **named: float) -> None:
-        """Changes set-points, from the next step on."""
-        names = list(self._task.spec.setpoints)
-        for i, value in named_numbers("setpoints", {**(setpoints or {}), **named}, names, "set-point").items():
-            if self._setpoints[i] != value[0]:
-                self._setpoints[i] = value[0]
-                self._pause, self._next_rival = 1, self._steps
-
-    def solve(self, x: Any, theta: Any = None, *, applied: Any = None, t: float | None = None) -> np.ndarray:
-        """The next input. Calls are a period apart; `t` sets the clock, and `applied` the input before this one."""
-        system = self._model.system
-        x, theta = vector("x", x, system.states), vector("theta", theta, system.parameters)
-        if applied is not None:
-            applied = vector("applied", applied, system.inputs)
-        clock = system.t0 + self._steps * self._task.period if t is None else vector("t", t, ("t",))[0]
-        if self._steps:
-            # An angle that was wrapped since the last call must not look like a jump.
-            for i, period in self._model.periods.items():
-                self._plan.points[:, i] += period * np.round((x[i] - self._plan.points[1, i]) / period)
-        return self.replan(x, np.concatenate([theta, np.zeros_like(self._weights)]), applied, clock)
-
-    def replan(self, x: np.ndarray, unknowns: np.ndarray, applied: Any, clock: float) -> np.ndarray:
-        """`solve` without its checks. `unknowns` are the parameters and then the weights of the model's error."""
-        nz, given = self._nz, self._given
-        self._x[:], given[nz], given[nz + 1 : nz + 1 + len(unknowns)] = x, clock, unknowns
-        if len(self._previous):
-            self._previous[:] = np.clip(self._action if applied is None else applied, *self._limits[1, :2])
-        self._iterations = 0.0
-        if self._steps:
-            self._shift(self._plan)
-        else:
-            self._start_from(self._plan, self._task.rest)
-            self._search()
-        if self._guard:
-            self._improve(self._plan, 0)
-            self._guard.tighten(self._plan, True)
-        self._improve(self._plan)
-        if self._plan.summary[COST] == np.inf:
-            self._search()
-        elif self._steps >= self._next_rival:
-            outcome = self._challenge(hold=self._rng.random() < _HOLDING)
-            in_transit = outcome and self._plan.summary[VARIATION] > 1
-            self._pause = _PAUSE if in_transit else min(2 * self._pause, _LONGEST_PAUSE)
-            self._next_rival = self._steps + self._pause
-        if self._guard:
-            self._take_care(self._guard)
-        self._steps += 1
-        self._action = self._plan.points[0, nz:].copy()
-        return self._action.copy()
-
-    @property
-    def plan(self) -> tuple[np.ndarray, np.ndarray]:
-        """The predicted states `(lookahead + 1, n)` and the planned inputs `(lookahead, m)`."""
-        points = self._plan.points
-        return points[:, : len(self._x)].copy(), points[:-1, self._nz :].copy()
-
-    @property
-    def status(self) -> Status:
-        if not self._steps:
-            raise InputError("There is no status before the first step.")
-        summary, names = self._plan.summary, self._task.constraint_names
-
-        def broken(values: np.ndarray) -> tuple[str, ...]:
-            kept = values.reshape(-1, len(names)).max(axis=0) <= TOLERANCE if names else ()
-            return tuple(dict.fromkeys(name for name, ok in zip(names, kept, strict=True) if not ok))
-
-        return Status(
-            bool(summary[CONVERGED]),
-            broken(self._plan.constraints - self._margins),
-            broken(self._plan.constraints),
-            bool(summary[OUTSIDE]),
-            int(self._iterations),
-            float(summary[COST]) * self._model.scales.cost,
+        self.stages, self.constraint_names = form.stages, form.constraint_names
+        self.given, self.margins, self.arrival = problem.given, problem.margins, problem.arrival
+        self.lower, self.upper, self.points = problem.lower, problem.upper, sqp.plan.path.points
+        self.action, self.steps = work.array("action", len(form.commands)), work.array("steps planned")
+        count = len(form.constraint_names)
+        self.status = Report(
+            *(work.array(name) for name in Report._fields[:-2]),
+            work.array("unmet", count),
+            work.array("at risk", count),
         )
+        self._worst = work.array("worst excess", form.stages, count)
+        self._has_defaults, self._last_cost = work.array("has defaults"), work.array("last penalised cost")
 
-    def _improve(self, plan: Plan, iterations: int = _ITERATIONS) -> None:
-        self._optimise(*self._workspace, plan, self._trial, iterations)
-        self._iterations += plan.summary[ITERATIONS]
+    def state(self, k: Index | int) -> Array:
+        return self.points[k, : len(self.given.x)]
 
-    def _take_care(self, guard: Guard) -> None:
-        for rounds_left in range(3, -1, -1):
-            if not guard.tighten(self._plan, False):
-                break
-            self._improve(self._plan, _ITERATIONS if rounds_left else 0)
-        safer = guard.safer_input(self._plan)
-        if safer is None:
+    def commands(self, k: Index | int) -> Array:
+        return self.points[k, len(self.form.state) :]
+
+    def inputs(self, k: Index | int) -> list[Node]:
+        """The controls and the disturbances, as they arrive in stage k."""
+        form = self.form
+        values = dict(zip(form.point, self.points[k], strict=True)) | {ELAPSED: constant(form.task.period)}
+        controls = self._problem.at_parameters(substitute(list(form.arriving().values()), values))
+        return [*controls, *self._problem.signals[k, 2 : 2 + len(form.task.disturbances)]]
+
+    def setpoints(self, k: Index | int) -> Array:
+        return self.given.forecast[k, len(self.form.task.disturbances) :]
+
+    def excess(self, k: Index | int, constraint: Index | int) -> Node:
+        """The constraint's worst value in stage k, in typical sizes and with its margin."""
+        return self._worst[k, constraint]
+
+    def can_iterate(self) -> Condition:
+        return self._budget.allows()
+
+    @procedure
+    def reset(self, seed: Node | float) -> None:
+        """Forgets the plan. The forecast stays. With `prepares`, plans from the given state and parameters."""
+        with when(~(self._has_defaults.value > 0)):
+            self._problem.fill_defaults()
+            self._sqp.fill_constants()
+            self._has_defaults.value = 1
+        self._generator.reset(seed)
+        self._budget.reset()
+        self._restarts.reset()
+        self.margins[:] = self.steps.value = 0
+        self.action[:] = self.given.applied[:] = self.plant.task.rest
+        self.given.clock.value = self.plant.system.t0
+        if self.prepares:
+            self._problem.load(1.0)
+            self._restarts.search()
+
+    @procedure
+    def begin(self) -> None:
+        """Moves the plan on to the given state."""
+        sqp, restarts, first = self._sqp, self._restarts, self.steps.value < 1
+        self._problem.load(first)
+        self._budget.begin_step()
+        sqp.successes.value = 0
+        with when(first):
+            self._begin_episode()
+        with otherwise():
+            for plan in sqp.plan, restarts.candidate:
+                with when(restarts.running.value if plan is restarts.candidate else 1):
+                    shift(plan, sqp.model)
+                    self._unwrap(plan.path.points)
+            # A new start is seldom harder than the last one was at its end.
+            sqp.plan.damping.value = minimum(sqp.plan.damping.value, (sqp.plan.converged.value > 0).choose(0.1, 10))
+            self._dither()
+            sqp.rollout.follow()
+        with when(~is_finite(sqp.plan.path.cost.value)):
+            sqp.start_from_regulator()
+        self._publish()
+
+    def _begin_episode(self) -> None:
+        """A prepared plan is kept if the start is about the one that it was made for."""
+        sqp = self._sqp
+        if not self.prepares:
+            self._restarts.search()
             return
-        for source, target in zip(self._plan, self._rival, strict=True):
-            target[:] = source
-        self._limit_first_input(safer, safer)
-        self._improve(self._rival)
-        self._limit_first_input(*self._limits[1, :2])
-        # Caution about one constraint must not break another.
-        if np.max(self._rival.constraints - self._margins) <= max(
-            np.max(self._plan.constraints - self._margins), TOLERANCE
-        ):
-            self._plan, self._rival = self._rival, self._plan
+        self._unwrap(self.points)
+        distance = largest(abs(self.given.x - self.state(0)) / self.plant.scales.steps)
+        prepared = sqp.plan.path.cost.value
+        sqp.rollout.follow()
+        if not self._budget.is_fixed:
+            with when(~((distance < 0.5) & (abs(sqp.plan.path.cost.value - prepared) < 1 + 0.1 * abs(prepared)))):
+                self._restarts.search()
 
-    def _limit_first_input(self, low: np.ndarray, high: np.ndarray) -> None:
-        self._limits[0, :2] = low, high
-        unit = _unit(*self._limits[1, :2])
-        self._offsets[0, -2 * len(unit) :] = np.concatenate([-high / unit, low / unit])
+    @procedure
+    def _unwrap(self, points: Array) -> None:
+        """An angle that the caller has wrapped must not look like a jump."""
+        for i, period in self.plant.periods.items():
+            turns = apply("floor", (self.given.x[i] - points[0, i]) / period + 0.5)
+            with when(abs(turns) > 0):
+                points[:, i] += period * turns
 
-    def _start_from(self, plan: Plan, inputs: np.ndarray) -> None:
-        plan.points[:], plan.gains[:], plan.summary[:] = 0, 0, 0
-        plan.points[:-1, self._nz :] = inputs
+    def _dither(self) -> None:
+        """Head-on to an obstacle, the slopes favour neither side, and the only plan that they show is to brake."""
+        form = self.form
+        if form.has_curved_constraints():
+            with when(self._sqp.plan.constrained.value), loop(len(form.commands)) as i:
+                nudge = _DITHER * table(form.widths)[i] * (self._generator.uniform() - 0.5)
+                self.points[:, len(form.state) + i] += nudge
 
-    def _search(self) -> None:
-        self._improve(self._plan)
-        alike = True
-        for start in range(1, _MOST_STARTS + 1):
-            alike &= self._challenge(hold=start == 1) == 0
-            if alike and start == _FEWEST_STARTS:
-                return
+    @procedure
+    def improve(self) -> None:
+        """With the present margins. All the calls of a step share its budget, and the first iterates at least once."""
+        sqp, is_first = self._sqp, self._budget.iterations.value < 1
+        if self.form.inequalities:
+            sqp.rollout.add_margins(sqp.plan.path)
+        share = (is_first & self._restarts.wants_work()).choose(_PLAN_SHARE, 1) if self._explores else 1.0
+        least = is_first.choose(1, 0)
+        if not self._budget.is_fixed:
+            # The first step of an episode is free to converge.
+            least = if_less(self.steps.value, 1, DEFAULT_ITERATIONS, least)
+        sqp.improve(least, float(self._budget.most_iterations), share)
+        self._publish()
 
-    def _challenge(self, hold: bool) -> int:
-        """Optimises random inputs, and keeps the better plan. 1 if that is the new one, -1 if not, 0 for a tie."""
-        task, rng = self._task, self._rng
-        stages, m = task.spec.lookahead, len(task.inputs)
-        # Levels are held for a random time, and half of them are at a limit.
-        pieces = np.cumsum(rng.random(stages) * stages < rng.uniform(1, 6))
-        levels = np.clip(rng.uniform(-0.5, 1.5, (stages + 1, m)), 0, 1)
-        self._start_from(self._rival, task.input_low + (task.input_high - task.input_low) * levels[pieces])
-        if hold:
-            self._rival.points[:] = np.concatenate([self._given[: self._nz], task.rest])
-            self._regulate(*self._workspace, self._rival, self._trial)
-        self._improve(self._rival)
-        old, new = float(self._plan.summary[WORTH]), float(self._rival.summary[WORTH])
-        if new < old:
-            self._plan, self._rival = self._rival, self._plan
-        return 0 if abs(new - old) < 1e-3 + 2e-3 * min(abs(old), abs(new), stages) else 1 if new < old else -1
+    @procedure
+    def explore(self) -> None:
+        """Gives what is left of the budget to a restart, if one is due."""
+        if self._explores:
+            plan = self._sqp.plan
+            cost, rise = self._sqp.penalised_cost(plan.path), 1 + 0.1 * plan.variation.value
+            self._restarts.count_step((self.steps.value > 0) & ~(cost < self._last_cost.value + rise))
+            self._restarts.explore(_EXPLORING_SHARE if self.form.hard else 1.0)
+            self._last_cost.value = self._sqp.penalised_cost(plan.path)
+            self._publish()
 
+    @procedure
+    def try_action(self, action: Array) -> None:
+        """Plans again with the action fixed, and keeps that plan unless it breaks a constraint more."""
+        sqp, broken = self._sqp, maximum(self._largest_breach(), TOLERANCE)
+        copy_plan(sqp.plan, self._spare)
+        for i in range(len(self.action)):
+            stage = as_index(self.arrival[i])
+            value = self._rounding.away_from(i, self.commands(stage)[i], action[i]) if self._rounding else action[i]
+            self.lower[stage, i] = self.upper[stage, i] = value
+        sqp.rollout.follow()
+        sqp.improve(0.0 if self._budget.is_fixed else 2.0, float(DEFAULT_ITERATIONS), 1.0)
+        with when(~(is_finite(sqp.plan.path.cost.value) & (self._largest_breach() <= broken))):
+            copy_plan(self._spare, sqp.plan)
+            for i in range(len(self.action)):
+                stage = as_index(self.arrival[i])
+                self.lower[stage, i], self.upper[stage, i] = self.form.low[i], self.form.high[i]
+        self._publish()
 
-def _limit_rows(limits: np.ndarray, nz: int) -> tuple[np.ndarray, np.ndarray]:
-    """The limits on rates and then on inputs, as `slopes @ v + offsets <= 0`."""
-    low, high, rates = limits
-    m = len(low)
-    unit = _unit(low, high)
-    inputs = np.eye(nz + m)[nz:]
-    limited = np.isfinite(rates)
-    changes = ((inputs - np.roll(inputs, -m, axis=1)) / unit[:, None])[limited]
-    slopes = np.concatenate([changes, -changes, inputs / unit[:, None], -inputs / unit[:, None]])
-    return slopes, np.concatenate([*[-(rates / unit)[limited]] * 2, -high / unit, low / unit])
+    def _largest_breach(self) -> Node:
+        self._breaches(self.status.unmet)
+        return largest(self.status.unmet)
 
+    @procedure
+    def _breaches(self, worst: Array) -> None:
+        """Each constraint's worst value along the plan, without its margin."""
+        path, form = self._sqp.plan.path, self.form
+        worst[:] = -np.inf
+        for r, item in enumerate(form.inequalities):
+            if item.constraint is not None:
+                value = largest(path.ends[:, r])
+                if r < form.watched:
+                    value = maximum(value, largest(path.checks[:, :, r]))
+                worst[item.constraint] = maximum(worst[item.constraint], value)
 
-def _unit(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """In these units, no plan gains by breaking a limit on an input in order to keep a constraint."""
-    return np.maximum(high - low, 1e-100) / 100
+    @procedure
+    def _publish(self) -> None:
+        path, form = self._sqp.plan.path, self.form
+        self._worst[:] = -np.inf
+        for r, item in enumerate([*form.inequalities, *form.inequalities[: form.watched]]):
+            if item.constraint is not None:
+                self._worst[:, item.constraint] = each(maximum, self._worst[:, item.constraint], path.excess[:, r])
+
+    @procedure
+    def finish(self) -> None:
+        """Fills `action` and `status`, and moves the clock's data on."""
+        form, sqp, status, path = self.form, self._sqp, self.status, self._sqp.plan.path
+        status.converged.value = sqp.plan.converged.value
+        if self._rounding:
+            self._rounding.round_action()
+            self._publish()
+        for i in range(len(self.action)):
+            self.action[i] = self.commands(as_index(self.arrival[i]))[i]
+        is_valid = is_finite(path.cost.value)
+        status.stalled.value = ~(is_valid & (sqp.successes.value > 0))
+        status.left_domain.value, status.iterations.value = path.outside.value > 0, self._budget.iterations.value
+        soft = [total(each(maximum, path.ends[:, r], 0)) * form.inequalities[r].price for r in form.soft]
+        status.cost.value = is_valid.choose(sum(soft, path.cost.value) * self.plant.scales.cost, np.inf)
+        self._breaches(status.unmet)
+        with loop(len(status.unmet)) as c:
+            status.unmet[c] = unmet = ~is_valid | (status.unmet[c] > TOLERANCE)
+            status.at_risk[c] = unmet | (largest(self._worst[:, c]) > TOLERANCE)
+        with when(self.steps.value > 0):
+            self._budget.end_step()
+        self._problem.advance(self.points[1, : len(form.state)])
+        self.steps.value += 1

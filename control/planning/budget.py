@@ -1,0 +1,58 @@
+"""How much work one control step may do. It is counted in operations and never in time, so that runs repeat."""
+
+from ...surrogate.model.task import Task
+from ...surrogate.symbolic.graph import Condition, Node, minimum
+from ...surrogate.symbolic.procedure import Workspace
+
+# Without `iterations`, a step stops after this many, or at this multiple of the mean work of the steps before it.
+DEFAULT_ITERATIONS = 25
+_MEANS = 5.0
+# Work in Riccati sweeps, as profiles of the benchmark tasks show it. The solver is dearer than a surrogate.
+_ROLLOUT, _LINEARISATION, _ON_SOLVER = 1.0, 1.5, 10.0
+_CHEAPEST_STEP = 2 * _ROLLOUT + _LINEARISATION + 1
+# The mean starts as if this share of an episode had passed in cheapest steps, since most of the rest may.
+_QUIET_SHARE = 0.25
+
+
+class Budget:
+    """`reserved` iterations of each step are set aside, and `allows` never grants them."""
+
+    def __init__(self, work: Workspace, task: Task, reserved: int) -> None:
+        self._steps, self.is_fixed = task.spec.steps, task.spec.iterations is not None
+        self.most_iterations = DEFAULT_ITERATIONS if task.spec.iterations is None else task.spec.iterations - reserved
+        self.iterations = work.array("iterations")
+        self._spent, self._last_iteration = work.array("work spent"), work.array("work of the last iteration")
+        self._mean, self._counted = work.array("mean work"), work.array("steps in the mean")
+
+    def reset(self) -> None:
+        self._mean.value, self._counted.value = _CHEAPEST_STEP, _QUIET_SHARE * self._steps
+
+    def begin_step(self) -> None:
+        self.iterations.value = self._spent.value = self._last_iteration.value = 0
+
+    def end_step(self) -> None:
+        self._counted.value = counted = minimum(self._counted.value + 1, self._steps)
+        self._mean.value += (self._spent.value - self._mean.value) / counted
+
+    def allows(self, share: Node | float = 1.0) -> Condition:
+        """Whether one more iteration, as dear as the last, would stay within this share of the step's budget."""
+        counted = self.iterations.value + 0.5 < share * self.most_iterations
+        if self.is_fixed:
+            return counted
+        return counted & (self._spent.value + self._last_iteration.value < share * _MEANS * self._mean.value)
+
+    def begin_iteration(self) -> Node:
+        self.iterations.value += 1
+        return self._spent.value
+
+    def end_iteration(self, begun: Node) -> None:
+        self._last_iteration.value = self._spent.value - begun
+
+    def charge_rollout(self, share_outside: Node) -> None:
+        self._spent.value += _ROLLOUT * (1 + _ON_SOLVER * share_outside)
+
+    def charge_linearisation(self, share_outside: Node) -> None:
+        self._spent.value += _LINEARISATION * (1 + _ON_SOLVER * share_outside)
+
+    def charge_sweeps(self, count: Node | float) -> None:
+        self._spent.value += count
