@@ -4,62 +4,77 @@ from __future__ import annotations
 
 import abc
 import functools
-from typing import TYPE_CHECKING, Any
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from ..model.arguments import arrange, joined
 from ..model.domain import Domain
 from ..model.system import System
-from ..support.devices import cpu, on_cpu
+from ..support.errors import InputError
 from ..symbolic.program import Program
+from .compiled import NativeFlow
 
 if TYPE_CHECKING:
-    from .compiled import NativeFlow
+    from jax import Array
+
+NEEDS_FLOAT64 = (
+    "This flow map holds its accuracy only in float64. "
+    'Call jax.config.update("jax_enable_x64", True) and pass float64 arrays, or use phi.compile().'
+)
 
 
-class FlowMap(eqx.Module):
+class FlowMap(abc.ABC):
     """`phi(x0, theta, t)`: the state at time `t` after starting in `x0`.
 
     `x0` is `(..., n)`, `theta` is `(..., p)` and `u` is `(..., m)`; leading axes broadcast. A scalar `t`
     gives `(..., n)`, and `k` times give `(..., k, n)`. `start` sets the clock of equations that use `t`.
+
+    A subclass never changes once it is made, and need give only `program`: every way to call it is derived from that.
+    JAX is imported on the first call that needs it.
     """
 
-    system: System = eqx.field(static=True)
-    domain: Domain = eqx.field(static=True)
+    system: System
+    domain: Domain
+
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        if "jax" in sys.modules:
+            _register_with_jax(cls)
+        return super().__new__(cls)
 
     def __call__(self, x0: Any, theta: Any = None, t: Any = None, u: Any = None, *, start: Any = None) -> Array:
         """Outside the domain, an eager call raises `DomainError` and a traced call gives NaN for that row."""
-        given = (x0, theta, t, u, start)
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(given)):
-            return _checked(self, self._arranged(*given))
-        arrays = arrange(self.system, np, _float_type(x0), *given)
-        self.domain.require(arrays)
-        # Arrays that JAX holds elsewhere keep their device and sharding. Others need not travel to an accelerator.
-        elsewhere = isinstance(x0, Array) and x0.devices() != {cpu()}
-        return self._eager(self._arranged(*given)) if elsewhere else on_cpu(self._eager)(arrays)
+        from .jax_calls import call
+
+        return call(self, True, x0, theta, t, u, start)
 
     def step(self, x0: Any, theta: Any = None, t: Any = None, u: Any = None, *, start: Any = None) -> Array:
         """The same call with no check of the domain, for optimisers, which cannot live with NaN."""
-        return _unchecked(self, self._arranged(x0, theta, t, u, start))
+        from .jax_calls import call
+
+        return call(self, False, x0, theta, t, u, start)
 
     def inside(self, x0: Any, theta: Any = None, t: Any = 0.0, u: Any = None, *, start: Any = None) -> Array:
         """Whether each row, and each time, lies in the domain."""
-        return _inside(self.domain, self._arranged(x0, theta, t, u, start))
+        from .jax_calls import inside
+
+        return inside(self, x0, theta, t, u, start)
 
     def compile(self) -> NativeFlow:
         """The same call in native code, with NumPy arrays in and out."""
-        from .compiled import NativeFlow
-
-        return NativeFlow(self)
+        return _compiled(self)
 
     @abc.abstractmethod
     def program(self, resumable: bool = False) -> Program:
         """The unchecked map as a scalar graph, from `argument_nodes(system)` to the output "x"."""
+
+    def attempts(self, dtype: np.dtype) -> Sequence[Callable[[bool], Program]]:
+        """Stand-ins for `program` to try in turn: a row that is NaN in one starts over in the next.
+
+        `dtype` is the type to which the caller may have rounded the arguments.
+        """
+        return [self.program]
 
     @property
     def fastest_time(self) -> float | None:
@@ -70,36 +85,44 @@ class FlowMap(eqx.Module):
         """As `program`, but only for this `t`. It may ignore that input, and so has no derivative in it."""
         return self.program()
 
-    @abc.abstractmethod
-    def advance(self, x: Array, p: Array, t: Array) -> Array:
-        """`system.x` at `t`, a scalar or `(k,)`. `x` and `p` hold `system.x` and `system.p` with equal leading axes."""
+    @property
+    def fits_float32(self) -> bool:
+        """Whether its arguments and results may be rounded to float32, even if its arithmetic may not."""
+        return True
 
-    def _eager(self, arrays: dict[str, Any]) -> Array:
-        return _unchecked(self, arrays)
+    def in_float32(self) -> FlowMap:
+        """The same map for a device whose arithmetic is float32."""
+        if self.program().needs_float64:
+            raise InputError(NEEDS_FLOAT64)
+        return self
 
-    def _arranged(self, x0: Any, *others: Any) -> dict[str, Array]:
-        return arrange(self.system, jnp, _float_type(x0), x0, *others)
+    @property
+    def array_form(self) -> Callable[[Array, Array, Array], Array] | None:
+        """`system.x` from JAX arrays of `system.x`, `system.p` and `t`, for a map that is better off as matrices."""
+        return None
+
+    def explain_failure(self, arguments: dict[str, np.ndarray], states: np.ndarray) -> None:  # noqa: B027
+        """May raise an error that says why some `states` of an eager call are not finite."""
+
+    @property
+    def key(self) -> Hashable:
+        """Flow maps with equal keys are equal, and share their compiled code."""
+        return id(self)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, type(self)) and self.key == other.key)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
 
 
-def _float_type(x0: Any) -> np.dtype:
-    dtype = getattr(x0, "dtype", None)
-    single = dtype is not None and jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize <= 4
-    return jax.dtypes.canonicalize_dtype(np.float32 if single else np.float64)
+# A controller or a fit may go round a few flow maps. One that drops out finds its kernels in the cache again.
+_compiled = functools.lru_cache(maxsize=64)(NativeFlow)
 
 
-@jax.jit
-def _unchecked(flow: FlowMap, arrays: dict[str, Array]) -> Array:
-    return flow.advance(*joined(jnp, arrays))[..., : len(flow.system.states)]
+@functools.cache
+def _register_with_jax(kind: type[FlowMap]) -> None:
+    """So that a flow map may be an argument of a jitted function."""
+    import jax
 
-
-@jax.jit
-def _checked(flow: FlowMap, arrays: dict[str, Array]) -> Array:
-    x = _unchecked(flow, arrays)
-    # A product, so that derivatives outside the domain are NaN as well.
-    return x * jnp.where(_inside(flow.domain, arrays), 1, jnp.nan).astype(x.dtype)[..., None]
-
-
-def _inside(domain: Domain, arrays: dict[str, Array]) -> Array:
-    rows = functools.reduce(jnp.logical_and, [domain.contains(g, v) for g, v in arrays.items() if g != "t"])
-    times = domain.contains("t", arrays["t"])
-    return rows[..., None] & times if times.ndim else rows & times
+    jax.tree_util.register_static(kind)

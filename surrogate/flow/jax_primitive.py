@@ -1,70 +1,76 @@
-"""A surrogate as one operation of JAX: its native kernel on the CPU, and plain JAX elsewhere and in exports.
+"""A flow map as one operation of JAX, whose derivatives are the same operation again.
 
-XLA compiles thousands of scalar operations slowly, and their derivatives more slowly still. Here a derivative
-of any order is the same operation again, with one more direction to differentiate along.
+XLA compiles thousands of scalar operations slowly, and cannot reverse a loop of unknown length. So forward mode adds a
+direction to the `Derivative`, and transposing swaps one of its directions with the cotangent.
 """
 
-import functools
-import math
 from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jax.custom_derivatives import SymbolicZero
+from jax import Array
 from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir
+from jax.interpreters import ad, batching, mlir
 
-from ..learned.stepping import Stepper
-from ..model.arguments import ELAPSED
-from ..native.kernel import Kernel
-from ..native.xla import call_from_xla, is_callable_from_xla
-from ..symbolic.graph import variables
+from .derivatives import Derivative
+from .jax_lowering import GROUPS, TIME, lowered, result_shape
 
-# For each order of derivative, the argument that it is taken in: 0 for x, 1 for p and 2 for t.
-Along = tuple[int, ...]
-
-# The operands are x, p, t and a direction for each order. Each has its values on the last axis, and their
-# equally many leading axes broadcast. The result is `(..., times, states)`.
+# The operands are the `GROUPS`, a direction for each order, and for a gradient the cotangent. Each is
+# `(..., times or 1, size)`, and their equally many leading axes broadcast.
 _FLOW = Primitive("tmpinn_flow")
 
 
-def advance(stepper: Stepper, x: Array, p: Array, t: Array) -> Array:
-    states = _derivative(stepper, (), x, p, t.reshape(*[1] * (x.ndim - 1), t.size), ())
-    return states if t.ndim else states[..., 0, :]
+def advance(value: Derivative, arrays: dict[str, Array]) -> Array:
+    t = arrays["t"]
+    operands = [jnp.atleast_2d(t) if group == "t" else arrays[group][..., None, :] for group in GROUPS]
+    rank = max(operand.ndim for operand in operands)
+    states = _FLOW.bind(*(operand[(None,) * (rank - operand.ndim)] for operand in operands), derivative=value)
+    return states if t.ndim > 1 else states[..., 0, :]
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _derivative(stepper: Stepper, along: Along, x: Array, p: Array, t: Array, directions: tuple[Array, ...]) -> Array:
-    return _FLOW.bind(x, p, t, *directions, stepper=stepper, along=along)
+def _jvp(primals: Any, tangents: Any, *, derivative: Derivative) -> tuple[Array, Array]:
+    result, terms = _FLOW.bind(*primals, derivative=derivative), []
+    moving = {i: tangent for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero) and tangent.size}
+    places = [i for i in moving if i < len(GROUPS) and i != TIME]
+    if places:
+        shape = jnp.broadcast_shapes(*(moving[i].shape[:-1] for i in places))
+        direction = jnp.concatenate([jnp.broadcast_to(moving[i], (*shape, moving[i].shape[-1])) for i in places], -1)
+        higher = replace(derivative, directions=(tuple(GROUPS[i] for i in places), *derivative.directions))
+        terms.append(_FLOW.bind(*primals[: len(GROUPS)], direction, *primals[len(GROUPS) :], derivative=higher))
+    if TIME in moving:
+        # Each time moves only its own state, so one derivative serves them all.
+        later = replace(derivative, time_order=derivative.time_order + 1)
+        if derivative.gradient_in:
+            terms.append(_FLOW.bind(*primals[:-1], primals[-1] * moving[TIME], derivative=later))
+        else:
+            terms.append(_FLOW.bind(*primals, derivative=later) * moving[TIME])
+    # It is linear in each direction, and in the cotangent.
+    for i in [i for i in moving if i >= len(GROUPS)]:
+        terms.append(_FLOW.bind(*primals[:i], moving[i], *primals[i + 1 :], derivative=derivative))
+    return result, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(result)
 
 
-@functools.partial(_derivative.defjvp, symbolic_zeros=True)
-def _derivative_jvp(stepper: Stepper, along: Along, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    """Whole columns of the Jacobian, which reverse mode can transpose. Directions are always constants."""
-    value = _derivative(stepper, along, *primals)
-    x, p, t, directions = jax.tree.map(lambda array: array[None], primals)
-    change = jnp.zeros_like(value)
-    for place, tangent in enumerate(tangents[:3]):
-        if isinstance(tangent, SymbolicZero) or not tangent.shape[-1]:
-            continue
-        # Each time moves only its own state, so one column serves them all.
-        size = 1 if place == 2 else tangent.shape[-1]
-        basis = np.eye(size, dtype=x.dtype).reshape(size, *[1] * (x.ndim - 2), size)
-        columns = _derivative(stepper, (*along, place), x, p, t, (*directions, basis))
-        weights = tangent[..., None] if place == 2 else jnp.moveaxis(tangent, -1, 0)[..., None, None]
-        change += (columns * weights).sum(axis=0)
-    return value, change
-
-
-def _batch(arrays: tuple[Any, ...]) -> tuple[int, ...]:
-    return jnp.broadcast_shapes(*(array.shape[:-1] for array in arrays))
-
-
-def _shape(*arrays: Any, stepper: Stepper, along: Along) -> Any:
-    return arrays[0].update(shape=(*_batch(arrays), arrays[2].shape[-1], len(stepper.system.states)), weak_type=False)
+def _transpose(cotangent: Any, *operands: Any, derivative: Derivative) -> list[Any]:
+    (place,) = (i for i, operand in enumerate(operands) if ad.is_undefined_primal(operand))
+    results: list[Any] = [None] * len(operands)
+    if isinstance(cotangent, ad.Zero):
+        return results
+    others, directions, order = list(operands), list(derivative.directions), place - len(GROUPS)
+    if not derivative.gradient_in:
+        del others[place]
+        others.append(cotangent)
+        gradient_in = directions.pop(order)
+    else:
+        others[place] = cotangent
+        gradient_in = directions[order] if order < len(directions) else ()
+        directions[order : order + 1] = [derivative.gradient_in]
+    spread = _FLOW.bind(*others, derivative=replace(derivative, directions=tuple(directions), gradient_in=gradient_in))
+    shape = operands[place].aval.shape
+    shared = tuple(axis for axis, size in enumerate(shape) if size == 1 != spread.shape[axis])
+    results[place] = jnp.broadcast_to(spread.sum(shared, keepdims=True), shape)
+    return results
 
 
 def _batched(arrays: tuple[Array, ...], axes: tuple[int | None, ...], **settings: Any) -> tuple[Array, int]:
@@ -74,68 +80,19 @@ def _batched(arrays: tuple[Array, ...], axes: tuple[int | None, ...], **settings
     return _FLOW.bind(*moved, **settings), 0
 
 
-def _in_jax(*arrays: Array, stepper: Stepper, along: Along) -> Array:
-    def row(x: Array, p: Array, t: Array, *directions: Array) -> Array:
-        if not directions:
-            with_clock = stepper.advance(x, p, t[0] if len(t) == 1 else t).reshape(len(t), -1)
-            return with_clock[:, : len(stepper.system.states)]
-        place, point = along[len(directions) - 1], [x, p, t]
-
-        def lower_order(moved: Array) -> Array:
-            return row(*point[:place], moved, *point[place + 1 :], *directions[:-1])
-
-        return jax.jvp(lower_order, [point[place]], [jnp.broadcast_to(directions[-1], point[place].shape)])[1]
-
-    operands = ",".join(f"(a{i})" for i in range(len(arrays)))
-    return jnp.vectorize(row, signature=f"{operands}->(a2,n)")(*arrays)
+def _shape(*arrays: Any, derivative: Derivative) -> Any:
+    return arrays[0].update(shape=result_shape(derivative, arrays), weak_type=False)
 
 
-@functools.lru_cache(maxsize=64)
-def _kernel(stepper: Stepper, along: Along, dtype: np.dtype, resumable: bool, single: bool) -> Kernel:
-    program = stepper.resumable_program if resumable else stepper.program
-    arguments = [stepper.system.x, stepper.system.p, [ELAPSED]]
-    inputs = dict(zip(("x", "p", "t"), arguments, strict=True))
-    for order, place in enumerate(along):
-        inputs[f"direction{order}"] = direction = variables(f"direction{order}/", len(arguments[place]))
-        program, (derivative,) = program.with_tangents("x", [dict(zip(arguments[place], direction, strict=True))])
-        program = replace(program, outputs={"x": derivative})
-    return Kernel(replace(program, inputs=inputs), dtype, lanes=1 if single else None)
+@jax.disable_jit(False)
+def _eagerly(*arrays: np.ndarray, derivative: Derivative) -> Array:
+    return _compiled(*arrays, derivative=derivative)
 
 
-def _natively(*arrays: Array, stepper: Stepper, along: Along) -> Array:
-    batch, times = _batch(arrays), arrays[2].shape[-1]
-    rows, shape = math.prod(batch), (*batch, times, len(stepper.system.states))
-    if 0 in shape:
-        return jnp.zeros(shape, arrays[0].dtype)
-    kernel = _kernel(stepper, along, arrays[0].dtype, times > 1, rows == 1)
-
-    def flat(array: Array) -> Array:
-        if math.prod(array.shape[:-1]) == 1:
-            return array.reshape(1, 1, array.shape[-1])
-        return jnp.broadcast_to(array, (*batch, array.shape[-1])).reshape(rows, 1, array.shape[-1])
-
-    x, p, t, *directions = map(flat, arrays)
-
-    def rising(t: Array) -> Array:
-        return call_from_xla(kernel, [x, p, t, *directions])
-
-    def in_any_order(t: Array) -> Array:
-        order = jnp.argsort(t, axis=1)
-        return jnp.take_along_axis(rising(jnp.take_along_axis(t, order, 1)), jnp.argsort(order, axis=1), 1)
-
-    t = t.swapaxes(1, 2)
-    states = lax.cond((t[:, 1:] >= t[:, :-1]).all(), rising, in_any_order, t) if times > 1 else rising(t)
-    return states.reshape(shape)
-
-
-def _lowered(context: Any, *arrays: Any, **settings: Any) -> Any:
-    module = context.module_context
-    native = tuple(module.platforms) == ("cpu",) and not module.lowering_parameters.for_export
-    function = _natively if native and is_callable_from_xla() else _in_jax
-    return mlir.lower_fun(function, multiple_results=False)(context, *arrays, **settings)
-
-
-_FLOW.def_impl(_in_jax)
+_compiled = jax.jit(_FLOW.bind, static_argnames="derivative")
+_FLOW.def_impl(_eagerly)
 _FLOW.def_abstract_eval(_shape)
+ad.primitive_jvps[_FLOW] = _jvp
+ad.primitive_transposes[_FLOW] = _transpose
 batching.primitive_batchers[_FLOW] = _batched
-mlir.register_lowering(_FLOW, _lowered)
+mlir.register_lowering(_FLOW, lowered)

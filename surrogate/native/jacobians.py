@@ -8,6 +8,7 @@ import numpy as np
 
 from ..symbolic.graph import Node, if_less, ordered, variables
 from ..symbolic.program import Program
+from ..symbolic.sparsity import bits, colours
 from .kernel import Kernel
 
 # Operations times columns. Beyond this, one kernel computes a few columns and runs several times.
@@ -15,40 +16,54 @@ _BUDGET = 8000
 
 
 class JacobianKernel:
+    """A large program loops over its columns. Those that no state has in common are computed as one."""
+
     def __init__(self, program: Program, wrt: Sequence[str], dtype: np.dtype) -> None:
         self._widths = [len(program.inputs[group]) for group in wrt]
         columns = [node for group in wrt for node in program.inputs[group]]
-        passes = min(len(columns), math.ceil(len(columns) * len(ordered(program.for_evaluation().roots())) / _BUDGET))
+        affordable = max(_BUDGET // len(ordered(program.for_evaluation().roots())), 1)
         self._seeds = None
-        if passes <= 1:
+        if len(columns) <= affordable:
             program = program.with_jacobians("x", {group: program.inputs[group] for group in wrt})
         else:
-            width = math.ceil(len(columns) / passes)
+            pattern = program.pattern("x", columns)
+            self._colours = np.array(colours(pattern, len(columns)))
+            self._nonzero = np.zeros((len(pattern), len(columns)), dtype)
+            for row, mask in zip(self._nonzero, pattern, strict=True):
+                row[bits(mask)] = 1
+            runs = math.ceil((self._colours.max() + 1) / affordable)
+            width = math.ceil((self._colours.max() + 1) / runs)
             seeds = [variables(f"seed{i}/", len(columns)) for i in range(width)]
             program, derivatives = program.with_tangents("x", [dict(zip(columns, s, strict=True)) for s in seeds])
             inputs = {**program.inputs, "seeds": [node for seed in seeds for node in seed]}
-            outputs = {**program.outputs, **{f"column{i}": nodes for i, nodes in enumerate(derivatives)}}
+            outputs = {"x": program.outputs["x"], "columns": [node for nodes in derivatives for node in nodes]}
             program = replace(program, inputs=inputs, outputs=outputs)
-            count = math.ceil(len(columns) / width)
-            self._seeds = np.eye(count * width, len(columns), dtype=dtype).reshape(count, -1)
+            self._seeds = (np.arange(runs * width)[:, None] == self._colours).astype(dtype).reshape(runs, -1)
         first = program.outputs["x"][0]
-        outputs = {name: [_nan_with(first, node) for node in nodes] for name, nodes in program.outputs.items()}
+        outputs = {name: [nan_with(first, node) for node in nodes] for name, nodes in program.outputs.items()}
         self._kernel = Kernel(replace(program, outputs=outputs), dtype)
 
     def results(self, inputs: Sequence[np.ndarray], rows: int, times: tuple[int, ...]) -> list[np.ndarray]:
         """As `Kernel.results`: the state, then each Jacobian with its rows joined."""
+        kernel = self._kernel
         if self._seeds is None:
-            return self._kernel.results(inputs, rows, times)
-        size, width = self._kernel.outputs["x"], len(self._kernel.outputs) - 1
-        x = np.empty((rows, *times, size), self._kernel.dtype)
-        columns = np.empty((len(self._seeds), width, *x.shape), x.dtype)
-        for seeds, block in zip(self._seeds, columns, strict=True):
-            self._kernel.run((*inputs, seeds, x, *block), rows, *times)
-        joined = np.moveaxis(columns.reshape(len(self._seeds) * width, *x.shape), 0, -1)
-        blocks = np.split(joined, np.cumsum(self._widths), axis=-1)[:-1]
-        return [x, *(block.reshape(rows, *times, size * block.shape[-1]) for block in blocks)]
+            return kernel.results(inputs, rows, times)
+        runs, size = len(self._seeds), kernel.outputs["x"]
+        x, columns = (np.empty((rows, runs, *times, count), kernel.dtype) for count in kernel.outputs.values())
+        # The longer of the two axes fills the lanes.
+        if rows < runs:
+            for i in range(rows):
+                row = [array[i : i + 1] if array.ndim > 1 and len(array) > 1 else array for array in inputs]
+                kernel.run((*row, self._seeds, x[i], columns[i]), runs, *times)
+        else:
+            for i, seeds in enumerate(self._seeds):
+                kernel.run((*inputs, seeds, x[:, i], columns[:, i]), rows, *times)
+        by_colour = np.moveaxis(columns, 1, -2).reshape(rows, *times, runs * columns.shape[-1] // size, size)
+        jacobian = by_colour.swapaxes(-1, -2)[..., self._colours] * self._nonzero
+        blocks = np.split(jacobian, np.cumsum(self._widths), axis=-1)[:-1]
+        return [x[:, 0].copy(), *(block.reshape(rows, *times, size * block.shape[-1]) for block in blocks)]
 
 
-def _nan_with(value: Node, node: Node) -> Node:
+def nan_with(value: Node, node: Node) -> Node:
     """A derivative that is zero by its structure must still be NaN in a row that is."""
     return if_less(value, math.inf, node, math.nan) if node.op == "const" else node

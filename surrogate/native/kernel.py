@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from ..symbolic.adjoint import Adjoint
 from ..symbolic.graph import ordered
 from ..symbolic.program import Program
-from .llvm.codegen import generate
+from .llvm.adjoint import AdjointGenerator
+from .llvm.codegen import Generator
 from .llvm.machine import load, register_bits
 from .llvm.transfer import FROM_ARRAYS
 
@@ -45,7 +47,9 @@ class Kernel:
         bits = 64 if program.needs_float64 else stored_bits
         size = len(ordered(program.roots()))
         self.lanes = lanes or _best_lanes(size, bits, quick)
-        self.address = load(generate(program, stored_bits, bits, self.lanes), "kernel", quick)
+        form = stored_bits, bits, self.lanes
+        generator = AdjointGenerator(program, *form) if isinstance(program, Adjoint) else Generator(program, *form)
+        self.address = load(generator.text(), "kernel", quick)
         self._enter = enter()
         self._threaded_rows = _THREADED_WORK / (bits / 8 * (size + 10) * min(program.passes + 1, _TYPICAL_PASSES))
         self._nothing = np.empty(0, self.dtype)

@@ -3,14 +3,14 @@
 import ctypes
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from .kernel import Kernel
 from .llvm.machine import load
 from .llvm.transfer import OPERAND_WORDS
 
@@ -88,12 +88,29 @@ def is_callable_from_xla() -> bool:
     return True
 
 
-def call_from_xla(kernel: Kernel, inputs: Sequence[Array]) -> Array:
-    """For a kernel with one output. Every array is `(rows, times, size)`, with 1 on an axis that it shares."""
-    (size,) = kernel.outputs.values()
+_KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p))
+# Never freed, because XLA's compiled functions hold their addresses.
+_STAND_INS: list[object] = []
+
+
+def on_first_call(compile_kernel: Callable[[], int], inputs: int, output_bytes: int) -> int:
+    """The address of a stand-in that asks for the kernel's address when XLA calls it."""
+
+    def stand_in(rows: int, times: int, operands: Any) -> None:
+        # No exception gets through XLA, not even Ctrl-C. Bytes of all ones leave NaN as the result then.
+        ctypes.memset(operands[OPERAND_WORDS * inputs], 0xFF, output_bytes)
+        _KERNEL(compile_kernel())(rows, times, operands)
+
+    _STAND_INS.append(callback := _KERNEL(stand_in))
+    return ctypes.cast(callback, ctypes.c_void_p).value or 0
+
+
+def call_from_xla(address: int, inputs: Sequence[Array], shape: tuple[int, ...]) -> Array:
+    """For a kernel with one output, of `shape`. Every array is `(rows, times, size)`, with 1 on an axis that it shares."""
+    dtype = inputs[0].dtype
     rows, times = np.broadcast_shapes(*(array.shape[:2] for array in inputs))
-    words, item = [kernel.address, rows, times], kernel.dtype.itemsize
-    for height, length, width in [*(array.shape for array in inputs), (rows, times, size)]:
+    words, item = [address, rows, times], dtype.itemsize
+    for height, length, width in [*(array.shape for array in inputs), shape]:
         words += [0, (height > 1) * length * width * item, (length > 1) * width * item, item]
-    call = jax.ffi.ffi_call(_TARGET, jax.ShapeDtypeStruct((rows, times, size), kernel.dtype))
+    call = jax.ffi.ffi_call(_TARGET, jax.ShapeDtypeStruct(shape, dtype))
     return call(np.array(words, np.int64).view(np.uint32), *inputs)  # type: ignore[return-value]

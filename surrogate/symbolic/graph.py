@@ -213,6 +213,8 @@ def _sub(a: Node, b: Node) -> Node | None:
         return a
     if a is ZERO:
         return -b
+    if a is b:
+        return ZERO
     return a + b.args[0] if b.op == "neg" else None
 
 
@@ -355,10 +357,9 @@ def dependents(order: Sequence[Node], sources: Iterable[Node]) -> set[Node]:
 
 def substitute(roots: Sequence[Node], values: Mapping[Node, Scalar]) -> list[Node]:
     new = {old: constant(value) for old, value in values.items()}
-    for node in ordered(roots):
-        if node not in new:
-            args = tuple(map(new.__getitem__, node.args))
-            new[node] = node if args == node.args else apply(node.op, *args)
+    for node in ordered(roots, new):
+        args = tuple(map(new.__getitem__, node.args))
+        new[node] = node if args == node.args else apply(node.op, *args)
     return [new[root] for root in roots]
 
 

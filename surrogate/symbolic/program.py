@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from .calculus import push_forward
-from .graph import ONE, ZERO, Node, Scalar, apply, dependents, if_less, ordered, substitute, variable
+from .graph import ONE, ZERO, Node, Scalar, apply, if_less, ordered, substitute, variable
+from .sparsity import closure, dependencies, propagated
 
 Groups = Mapping[str, Sequence[Node]]
 
@@ -61,16 +62,19 @@ class Program:
 
     def for_evaluation(self) -> Program:
         """The same outputs with no markers, and with only the carry that they depend on."""
-        program = self.resolved({"switch": 1, "stop": 0})
-        updates = dict(zip(program.carry, program.update, strict=True))
+        return self.resolved({"switch": 1, "stop": 0}).pruned()
+
+    def pruned(self) -> Program:
+        """With only the carry that the outputs depend on."""
+        updates = dict(zip(self.carry, self.update, strict=True))
         needed: set[Node] = set()
-        wanted = [program.again, *(node for nodes in program.outputs.values() for node in nodes)]
+        wanted = [self.again, *(node for nodes in self.outputs.values() for node in nodes)]
         while found := ordered(wanted, needed):
             needed.update(found)
             wanted = [updates[node] for node in found if node in updates]
-        kept = [i for i, node in enumerate(program.carry) if node in needed]
-        carry, start, update = ([nodes[i] for i in kept] for nodes in (program.carry, program.start, program.update))
-        return replace(program, carry=carry, start=start, update=update)
+        kept = [i for i, node in enumerate(self.carry) if node in needed]
+        carry, start, update = ([nodes[i] for i in kept] for nodes in (self.carry, self.start, self.update))
+        return replace(self, carry=carry, start=start, update=update)
 
     def resolved(self, operands: Mapping[str, int]) -> Program:
         """Puts the given operand in the place of each marker."""
@@ -82,6 +86,17 @@ class Program:
             elif not new.keys().isdisjoint(node.args):
                 new[node] = apply(node.op, *[new.get(arg, arg) for arg in node.args])
         return self._with_roots([new.get(node, node) for node in self.roots()])
+
+    def pattern(self, output: str, sources: Sequence[Node]) -> list[int]:
+        """The sparsity of the Jacobian of `output`: a bit mask over `sources` for each of its rows."""
+        return propagated(dependencies(self.outputs[output], [*self.carry, *sources]), self._carry_pattern(sources))
+
+    def moving_carry(self, sources: Sequence[Node]) -> list[Node]:
+        """The part of the carry that has a derivative in any of `sources`."""
+        return [node for node, mask in zip(self.carry, self._carry_pattern(sources), strict=True) if mask]
+
+    def _carry_pattern(self, sources: Sequence[Node]) -> list[int]:
+        return closure(dependencies(self.start, sources), dependencies(self.update, [*self.carry, *sources]))
 
     def with_jacobians(self, output: str, wrt: Mapping[str, Sequence[Node]]) -> Program:
         """Adds an output for each key of `wrt`: d output / d those input variables, row by row."""
@@ -95,18 +110,13 @@ class Program:
     def with_tangents(self, output: str, seeds: Sequence[Mapping[Node, Node]]) -> tuple[Program, list[list[Node]]]:
         """A program that also carries derivatives along each seed, and those of `output` in its terms."""
         program = self.resolved({"switch": 0})
-        order = [node for node in ordered([*program.start, *program.update]) if node.op not in ("stop", "floor")]
-        rows = list(zip(program.carry, program.start, program.update, strict=True))
+        sources = list(dict.fromkeys(node for seed in seeds for node in seed))
+        bit, reached = {node: 1 << j for j, node in enumerate(sources)}, program._carry_pattern(sources)
         tangents = []
         for column, seed in enumerate(seeds):
-            moving: list[Node] = []
-            while True:
-                reached = dependents(order, [*seed, *moving])
-                grown = [node for node, first, later in rows if first in reached or later in reached]
-                if len(grown) == len(moving):
-                    break
-                moving = grown
-            tangents.append({node: variable(f"@d{column}/{len(rows)}/{node.label}") for node in moving})
+            seeded = sum(bit[node] for node in seed)
+            moving = [node for node, mask in zip(program.carry, reached, strict=True) if mask & seeded]
+            tangents.append({node: variable(f"@d{column}/{len(program.carry)}/{node.label}") for node in moving})
         both = [{**seed, **tangent} for seed, tangent in zip(seeds, tangents, strict=True)]
 
         def extended(values: Sequence[Node], directions: Sequence[Mapping[Node, Node]]) -> list[Node]:
@@ -124,4 +134,5 @@ class Program:
             again, *updated = substitute([self.again, *self.update], dict(zip(self.carry, values, strict=True)))
             values = [if_less(0, again, new, old) for new, old in zip(updated, values, strict=True)]
         last = dict(zip(self.carry, values, strict=True))
-        return Program(self.inputs, {name: substitute(nodes, last) for name, nodes in self.outputs.items()})
+        outputs = {name: substitute(nodes, last) for name, nodes in self.outputs.items()}
+        return Program(self.inputs, outputs, needs_float64=self.needs_float64)

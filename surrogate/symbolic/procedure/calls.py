@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
+from ..adjoint import Adjoint
 from ..graph import Condition, Node, Scalar, condition, substitute, variable
 from ..program import Program
 from .arrays import Array, local
@@ -133,6 +134,8 @@ def returned(trace: Trace, result: Any) -> Any:
 
 def evaluate(program: Program, inputs: Mapping[str, Sequence[Scalar] | Array]) -> dict[str, list[Node]]:
     """The outputs of a program for one row, computed in place. Its code stands wherever this is called."""
+    if isinstance(program, Adjoint):
+        raise ProcedureError("An adjoint needs memory that grows, so only `run` in an `Executable` can call it.")
     program = program.for_evaluation()
     values = {
         node: value

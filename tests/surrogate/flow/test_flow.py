@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tmpinn.surrogate import DomainError, InputError, System, train
-from tmpinn.surrogate.flow import jax_primitive as primitive
+from tmpinn.surrogate.flow import jax_lowering
 from tmpinn.surrogate.support.devices import float64
 
 HORIZON = 2.0
@@ -37,9 +37,9 @@ def phi():
 def flow(phi, request, monkeypatch):
     """As a function of one vector, by each of the two ways in which JAX runs it."""
     if request.param == "native":
-        assert primitive.is_callable_from_xla()
+        assert jax_lowering.is_callable_from_xla()
     else:
-        monkeypatch.setattr(primitive, "is_callable_from_xla", lambda: False)
+        monkeypatch.setattr(jax_lowering, "is_callable_from_xla", lambda: False)
     jax.clear_caches()
     yield lambda z: phi(z[:2], z[2:3], z[4], z[3:4], start=z[5])
     jax.clear_caches()

@@ -1,0 +1,55 @@
+"""A `Program` in plain JAX operations, for devices and exports that cannot call native code."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .graph import Function, free_variables
+from .jax_operations import JAX
+from .program import Program
+from .stages import Stages
+
+
+def run_in_jax(program: Program, operands: Sequence[Array]) -> Array:
+    """Its outputs, end to end. Each operand is `(rows or 1, 1, size)`, but "t" may have several rising times.
+
+    Each variable is an array of its own, which XLA fuses best.
+    """
+    program = program.for_evaluation()
+    stages, groups = Stages.of(program), dict(zip(program.inputs, operands, strict=True))
+    dtype, count = operands[0].dtype, len(program.carry)
+    rows, times = jnp.broadcast_shapes(*(operand.shape[:2] for operand in operands))
+    resumes = program.resumable and times > 1 and set(program.inputs["t"]).isdisjoint(free_variables(program.start))
+    shape = (rows, 1 if resumes else times)
+
+    def evaluate(function: Function, values: Iterable[Any]) -> list[Array]:
+        return [jnp.asarray(value, dtype) for value in function(values, JAX)]
+
+    def head(t: Array) -> tuple[list[Array], list[Array]]:
+        inputs = [array[..., i] for array in (groups | {"t": t}).values() for i in range(array.shape[-1])]
+        values = evaluate(stages.head, inputs)
+        return [jnp.broadcast_to(value, shape) for value in values[:count]], values[count:]
+
+    def until(carry: list[Array], t: Array) -> tuple[list[Array], Array]:
+        fixed = head(t)[1]
+
+        def going(carry: list[Array]) -> Array:
+            return evaluate(stages.again, [*carry, *fixed])[0] > 0
+
+        def one_pass(state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
+            passes, carry = state
+            mask, updated = going(carry), evaluate(stages.update, [*carry, *fixed])
+            return passes + 1, [jnp.where(mask, new, old) for new, old in zip(updated, carry, strict=True)]
+
+        if count:
+            first = jnp.zeros((), jnp.int32), carry
+            _, carry = lax.while_loop(lambda state: (state[0] < program.passes) & going(state[1]).any(), one_pass, first)
+        return carry, jnp.stack([jnp.broadcast_to(v, shape) for v in evaluate(stages.tail, [*carry, *fixed])], axis=-1)
+
+    t = groups["t"]
+    if not resumes:
+        return until(head(t)[0], t)[1]
+    _, results = lax.scan(until, head(t[:, :1])[0], t.swapaxes(0, 1)[:, :, None])
+    return results[:, :, 0].swapaxes(0, 1)
