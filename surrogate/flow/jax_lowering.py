@@ -88,7 +88,9 @@ def _on_rows(run: Runner, derivative: Derivative, arrays: Sequence[Array]) -> Ar
     def flat(array: Array) -> Array:
         if math.prod(array.shape[:-2]) == 1:
             return array.reshape(1, *array.shape[-2:])
-        return jnp.broadcast_to(array, (*shape[:-2], *array.shape[-2:])).reshape(math.prod(shape[:-2]), *array.shape[-2:])
+        return jnp.broadcast_to(array, (*shape[:-2], *array.shape[-2:])).reshape(
+            math.prod(shape[:-2]), *array.shape[-2:]
+        )
 
     def rising(*operands: Array) -> Array:
         result = run(0, operands)

@@ -106,7 +106,7 @@ def on_first_call(compile_kernel: Callable[[], int], inputs: int, output_bytes: 
 
 
 def call_from_xla(address: int, inputs: Sequence[Array], shape: tuple[int, ...]) -> Array:
-    """For a kernel with one output, of `shape`. Every array is `(rows, times, size)`, with 1 on an axis that it shares."""
+    """For a kernel with one output. Every array is `(rows, times, size)`, with 1 on an axis that it shares."""
     dtype = inputs[0].dtype
     rows, times = np.broadcast_shapes(*(array.shape[:2] for array in inputs))
     words, item = [address, rows, times], dtype.itemsize

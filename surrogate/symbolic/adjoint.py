@@ -28,8 +28,8 @@ class Reversal:
 class Adjoint(Program):
     """A program whose outputs are functions of `adjoints`, which start at zero and go through the reversals.
 
-    With several times, "t" and the cotangent have a row for each, and the outputs one row for all. Only `Kernel` runs it,
-    since its record needs memory that grows.
+    With several times, "t" and the cotangent have a row for each, and the outputs one row for all. Only `Kernel`
+    runs it, since its record needs memory that grows.
     """
 
     adjoints: Sequence[Node] = ()
@@ -90,7 +90,7 @@ def adjoint(program: Program, output: str, wrt: Groups, one_time: bool = True) -
 
 
 def _recorded(name: str, updated: Mapping[Node, Node], timed: Sequence[Node]) -> Reversal:
-    """Records the carry, and whatever has no derivative, such as a solver's step control. The rest is computed again."""
+    """Records the carry, and what has no derivative, such as a solver's step control. The rest is computed again."""
     roots = list(updated.values())
     changing = dependents(ordered(roots), timed)
     cuts = {node for node in changing if node.op in ("var", "stop")}

@@ -45,7 +45,9 @@ def run_in_jax(program: Program, operands: Sequence[Array]) -> Array:
 
         if count:
             first = jnp.zeros((), jnp.int32), carry
-            _, carry = lax.while_loop(lambda state: (state[0] < program.passes) & going(state[1]).any(), one_pass, first)
+            _, carry = lax.while_loop(
+                lambda state: (state[0] < program.passes) & going(state[1]).any(), one_pass, first
+            )
         return carry, jnp.stack([jnp.broadcast_to(v, shape) for v in evaluate(stages.tail, [*carry, *fixed])], axis=-1)
 
     t = groups["t"]

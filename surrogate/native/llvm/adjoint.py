@@ -141,4 +141,6 @@ class AdjointGenerator(Generator):
 
     def store(self, base: str, index: int | str, value: Value) -> None:
         b = self.b
-        b.do(f"store {b.real} {b.text(value)}, ptr {b.emit(f'getelementptr {b.real}, ptr {base}, i64 {index}')}, align 4")
+        b.do(
+            f"store {b.real} {b.text(value)}, ptr {b.emit(f'getelementptr {b.real}, ptr {base}, i64 {index}')}, align 4"
+        )

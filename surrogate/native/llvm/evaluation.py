@@ -99,7 +99,9 @@ class Evaluator:
                     slots[node] = _store(piece, self._new_slot(), values[node])
             self._pieces += 1
             name = f"void @piece.{self._pieces}(ptr %frame)"
-            piece.definitions["\n".join([f"define internal {name} {ATTRIBUTES} {{", *piece.lines, "ret void\n}"])] = None
+            piece.definitions["\n".join([f"define internal {name} {ATTRIBUTES} {{", *piece.lines, "ret void\n}"])] = (
+                None
+            )
             self.b.do(f"call {name}")
         self.known.update({node: slots[node] for node in operations if node in lasting})
 
