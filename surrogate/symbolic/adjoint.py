@@ -79,9 +79,9 @@ def adjoint(program: Program, output: str, wrt: Groups, one_time: bool = True) -
     of_pass = reversal("pass", of_moving(program.update), of_carry, cleared)
     of_output = reversal("output", results, cotangent, of_carry)
     needed = [node for part in (of_pass, of_output) for node in part.saved.values()]
-    kept = replace(program, outputs={"needed": needed}).pruned()
+    forward = replace(program, outputs={"needed": needed}).pruned()
     return Adjoint(
-        **vars(kept) | {"inputs": inputs, "outputs": grouped(of_sources)},
+        **vars(replace(forward, inputs=inputs, outputs=grouped(of_sources))),
         adjoints=adjoints,
         of_start=of_start,
         of_pass=of_pass,

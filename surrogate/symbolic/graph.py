@@ -322,7 +322,7 @@ def dot(weights: Iterable[Scalar], terms: Iterable[Scalar], start: Scalar = 0) -
     return total
 
 
-def ordered(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+def ordered(roots: Iterable[Node], known: Container[Any] = ()) -> list[Node]:
     """Every node that the roots need, each after its operands. The search ends at `known` nodes."""
     order: list[Node] = []
     seen: set[Node] = set()

@@ -19,7 +19,7 @@ _CACHE_LINE = 64
 
 
 class _Slot(NamedTuple):
-    index: int
+    place: int
 
 
 class Evaluator:
@@ -107,13 +107,14 @@ class Evaluator:
 
 
 def _address(b: Builder, slot: _Slot) -> str:
-    return b.emit(f"getelementptr {b.real}, ptr %frame, i64 {slot.index}")
+    return b.emit(f"getelementptr {b.real}, ptr %frame, i64 {slot.place}")
 
 
 def _load(b: Builder, slot: _Slot) -> str:
-    return b.emit(f"load {b.real}, ptr {_address(b, slot)}, align {b.bits // 8}")
+    """Volatile, since LLVM would spend a third of its time on finding other orders, none of them faster."""
+    return b.emit(f"load volatile {b.real}, ptr {_address(b, slot)}, align {b.bits // 8}")
 
 
 def _store(b: Builder, slot: _Slot, value: Value) -> _Slot:
-    b.do(f"store {b.real} {b.text(value)}, ptr {_address(b, slot)}, align {b.bits // 8}")
+    b.do(f"store volatile {b.real} {b.text(value)}, ptr {_address(b, slot)}, align {b.bits // 8}")
     return slot

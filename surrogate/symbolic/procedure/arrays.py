@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..graph import Node
-from .index import Index, Size, simplified
+from .index import Index, Size, is_static, simplified, static
 from .statements import Buffer, Declare, Place, Store
 from .tensors import Point, Read, Tensor, as_tensor, blocks, broadcast
 from .tracing import ProcedureError, as_node, current, emit, load, vector_loop
@@ -30,9 +30,8 @@ class Array(Tensor):
         self.strides = tuple(_packed_strides(self.shape) if strides is None else strides)
 
     def place(self, point: Point = ()) -> Place:
-        return Place(
-            self.buffer, sum((i * stride for i, stride in zip(point, self.strides, strict=False)), self.offset)
-        )
+        moves = (Index.of(i) * stride for i, stride in zip(point, self.strides, strict=False))
+        return Place(self.buffer, sum(moves, self.offset))
 
     def at(self, points: Sequence[Point]) -> list[Node]:
         return load([self.place(point) for point in points])
@@ -92,8 +91,8 @@ class Array(Tensor):
         """Of packed elements. With static sizes, one may be -1."""
         if self.strides != _packed_strides(self.shape):
             raise ProcedureError(f"This view of {self.buffer.name} has gaps, and cannot be reshaped.")
-        if all(isinstance(size, int) for size in (*shape, *self.shape)):
-            shape = np.broadcast_to(0, self.shape).reshape(shape).shape  # type: ignore[arg-type]
+        if is_static(*shape, *self.shape):
+            shape = np.broadcast_to(0, static(self.shape)).reshape(static(shape)).shape
         return Array(self.buffer, shape, None, self.offset)
 
     def view(self, key: Any) -> Array:
@@ -121,7 +120,7 @@ class Array(Tensor):
         """From an expression, a scalar, numbers, or a list with a node for each element."""
         if isinstance(value, list | tuple) or getattr(value, "dtype", None) == np.dtype(object):
             values = np.array([*value], object).ravel()
-            points = list(np.ndindex(*self.shape))  # type: ignore[arg-type]
+            points = list(np.ndindex(static(self.shape)))
             if len(values) != len(points):
                 raise ProcedureError(f"{len(values)} values do not fill the shape {self.shape} of {self.buffer.name}.")
             self._store(points, [as_node(item) for item in values])
@@ -177,7 +176,7 @@ class Array(Tensor):
         if not self.shape or (read.in_place and self._is_same(read.array)):
             return False
         shared = self.overlaps(read.array)
-        if shared is None and not all(isinstance(size, int) for size in self.shape):
+        if shared is None and not is_static(*self.shape):
             return False  # Nothing can be proved or copied, so parts of run-time size are taken to lie apart.
         return shared is not False
 
@@ -186,18 +185,18 @@ class Array(Tensor):
         if other.buffer is not self.buffer:
             return False
         shift = simplified(other.offset - self.offset)
-        if not all(isinstance(size, int) for size in (shift, *self.shape, *other.shape)):
+        if not is_static(shift, *self.shape, *other.shape):
             return None
         return bool(np.isin(self._addresses(), other._addresses() + shift).any())
 
     def _addresses(self) -> np.ndarray:
-        steps = (np.arange(size) * stride for size, stride in zip(self.shape, self.strides, strict=True))  # type: ignore[call-overload]
+        steps = (np.arange(size) * stride for size, stride in zip(static(self.shape), self.strides, strict=True))
         return np.asarray(sum(np.ix_(*steps)))
 
 
 def _packed_strides(shape: Sequence[Size]) -> tuple[int, ...]:
     """Only the first axis may have a size that is known at run time alone."""
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))  # type: ignore[type-var,misc]
+    return tuple(math.prod(static(shape[axis + 1 :])) for axis in range(len(shape)))
 
 
 def _from_start(index: Size, size: Size) -> Size:
@@ -208,8 +207,8 @@ def _from_start(index: Size, size: Size) -> Size:
 def _sliced(part: slice, size: Size) -> tuple[Size, Size, int]:
     """The start, the count and the step. Bounds that are known only at run time are not clipped."""
     start, stop = (None if end is None else simplified(end) for end in (part.start, part.stop))
-    if not any(isinstance(value, Index) for value in (start, stop, size)):
-        chosen = range(size)[start : stop : part.step]  # type: ignore[arg-type,misc]
+    if is_static(start, stop, size):
+        chosen = range(size)[start : stop : part.step]  # type: ignore[arg-type,index]
         return chosen.start if chosen else 0, len(chosen), chosen.step
     if part.step not in (None, 1):
         raise ProcedureError("A slice with a step needs static bounds.")

@@ -125,8 +125,9 @@ def _like(original: Any, node: Node) -> Any:
 
 def returned(trace: Trace, result: Any) -> Any:
     """Ends the routine with what its Python returned."""
-    values: list[Node] = []
-    _mapped(lambda value: value is None or values.append(as_node(value)), result)
+    leaves: list[Any] = []
+    _mapped(leaves.append, result)
+    values = [as_node(leaf) for leaf in leaves if leaf is not None]
     trace.routine.results = len(values)
     emit(Return(values))
     return result

@@ -13,6 +13,10 @@ from ..graph import Condition, Node, Scalar, constant, less
 _WHOLE = (int, np.integer)
 
 
+class ProcedureError(TypeError):
+    """A procedure is written wrongly. This is the developer's fault, never the user's."""
+
+
 @dataclass(frozen=True)
 class Index:
     """`offset + sum(factor * counter)`, with each counter known by its name."""
@@ -98,6 +102,18 @@ def simplified(size: Size) -> Size:
     """A plain number, where it is one."""
     index = Index.of(size)
     return index if index.terms else index.offset
+
+
+def is_static(*sizes: Size | None) -> bool:
+    return not any(isinstance(size, Index) for size in sizes)
+
+
+def static(sizes: Iterable[Size]) -> tuple[int, ...]:
+    """Sizes that must be known while tracing."""
+    indices = [Index.of(size) for size in sizes]
+    if any(index.terms for index in indices):
+        raise ProcedureError("This needs a static shape; work on a part of a larger array, in a loop.")
+    return tuple(index.offset for index in indices)
 
 
 def _real(value: Any) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from .arrays import Array, Workspace
 from .calls import array_parameter, real_parameter, returned
+from .index import static
 from .statements import Call, Routine, walk
 from .tracing import ProcedureError, tracing
 from .verify import verify
@@ -96,7 +97,7 @@ class Memory:
         if key not in self._views:
             if array.buffer.kind != "workspace":
                 raise ProcedureError(f"{array.buffer.name} is not in the workspace.")
-            item, shape = self.values.itemsize, [int(size) for size in array.shape]  # type: ignore[arg-type]
+            item, shape = self.values.itemsize, static(array.shape)
             strides = [stride * item for stride in array.strides]
             self._views[key] = np.ndarray(shape, float, self.values, key[0] * item, strides)
         return self._views[key]

@@ -169,9 +169,12 @@ class _Function:
             case For(counter, start, stop, _, body):
                 for node in invariants(statement, self.known):
                     self.value(node)
-                i = self.known[counter] = f"i{next(self.serial)}"
+                name = self.known[counter] = f"i{next(self.serial)}"
                 write(
-                    braced(f"for (long {i} = {self.whole(start)}; {i} < {self.whole(stop)}; ++{i})", self.block(body))
+                    braced(
+                        f"for (long {name} = {self.whole(start)}; {name} < {self.whole(stop)}; ++{name})",
+                        self.block(body),
+                    )
                 )
             case If(condition, body, alternative):
                 text = braced(f"if ({self.value(condition)} > 0)", self.block(body))

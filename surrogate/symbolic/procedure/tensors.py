@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..graph import ZERO, Node, absolute, dot, maximum, minimum
-from .index import Index, Size, simplified
+from .index import Index, Size, simplified, static
 from .statements import IDENTITIES, Reduction
 from .tracing import ProcedureError, accumulate, as_node, counting, current, loop
 
@@ -89,16 +89,14 @@ class Tensor(abc.ABC):
         """Its present value, in scratch memory."""
         from .arrays import scratch
 
-        if not all(isinstance(size, int) for size in self.shape):
-            raise ProcedureError("Only an array of static shape can be copied; assign it to a part of a larger one.")
-        result = scratch(*self.shape)  # type: ignore[arg-type]
+        result = scratch(*static(self.shape))
         result[...] = self
         return result
 
     def nodes(self) -> list[Node]:
         """Every element, row by row, with no loop."""
         self.require_unchanged()
-        return self.at(list(np.ndindex(*self.shape)))  # type: ignore[arg-type]
+        return self.at(list(np.ndindex(static(self.shape))))
 
     def require_unchanged(self) -> None:
         for array, _, writes_before in self.reads():

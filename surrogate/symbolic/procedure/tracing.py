@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ..graph import Condition, Node, Scalar, condition, constant, if_less, minimum, ordered, variable
-from .index import Index, Size
+from .index import Index, ProcedureError, Size
 from .statements import (
     Accumulate,
     Buffer,
@@ -30,10 +30,6 @@ from .statements import (
 
 if TYPE_CHECKING:
     from .arrays import Array
-
-
-class ProcedureError(TypeError):
-    """A procedure is written wrongly. This is the developer's fault, never the user's."""
 
 
 @dataclass

@@ -1,12 +1,14 @@
 """The call of a surrogate, under JAX's transformations and in native code, against a closed-form solution."""
 
+import pickle
+
 import jax
 import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tmpinn.surrogate import DomainError, InputError, System, train
+from tmpinn.surrogate import DomainError, InputError, Solver, System, train
 from tmpinn.surrogate.flow import jax_lowering
 from tmpinn.surrogate.support.devices import float64
 
@@ -56,6 +58,36 @@ def test_second_derivatives_in_every_argument(phi):
     points = jnp.array([POINT] * 3).at[:, 4].set(jnp.array([0, 1.3, HORIZON]))
     got = jax.vmap(jax.hessian(lambda z: phi(z[:2], z[2:3], z[4], z[3:4], start=z[5])))(points)
     np.testing.assert_allclose(got, jax.vmap(jax.hessian(exact))(points), atol=3e-2)
+
+
+@pytest.mark.parametrize(("outer", "inner"), [(jax.jacrev, jax.jacfwd), (jax.jacrev, jax.jacrev)])
+def test_the_modes_nest_in_any_order_and_sum_over_shared_arguments(outer, inner):
+    solver, times, starts = Solver(SYSTEM, stiff=False), jnp.array([1.0, 0.5]), jnp.array([[1.0], [2.0], [0.5]])
+
+    def ours(z):
+        return (solver(starts * z[:2], z[2:3], times * z[4], z[3:4], start=z[5]) ** 2).sum()
+
+    def wanted(z):
+        return (exact(jnp.broadcast_arrays(starts * z[0], starts * z[1], z[2], z[3], times * z[4], z[5])) ** 2).sum()
+
+    got = jax.jit(outer(inner(ours)))(POINT)
+    np.testing.assert_allclose(got, jax.jit(jax.hessian(wanted))(POINT), rtol=1e-4, atol=1e-3)
+
+
+def test_a_clock_that_float32_would_round_keeps_its_digits():
+    room = System({"T": "cos(t - 1.7e9)"}, t0=1.7e9)
+    solver, x0 = Solver(room), np.zeros(1, np.float32)
+    for start in None, 1.7e9 + 1.5, 123456789.25:
+        begin = (start or 1.7e9) - 1.7e9
+        for function in solver, solver.compile(), jax.jit(solver, static_argnames="start"):
+            assert function(x0, None, 2.0, start=start)[0] == pytest.approx(np.sin(begin + 2) - np.sin(begin), abs=1e-5)
+
+
+def test_a_flow_map_is_an_argument_of_jit_and_has_copies(phi):
+    arguments = POINT[:2], POINT[2:3], POINT[4], POINT[3:4]
+    wanted = phi(*arguments)
+    np.testing.assert_allclose(jax.jit(lambda flow, *given: flow(*given))(phi, *arguments), wanted, atol=1e-6)
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(phi.compile()))(*arguments), wanted, atol=1e-6)
 
 
 def test_times_in_any_order_and_their_derivatives(phi, flow):
