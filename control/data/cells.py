@@ -81,6 +81,8 @@ def to_numbers(cells: Sequence[str], mark: str | None) -> np.ndarray:
 
 def require_no_missing_code(values: np.ndarray) -> None:
     """Refuses a usual code for a missing value, such as -999, if it lies far from the other values."""
+    if not (np.abs(values) >= 99).any():
+        return
     distinct = np.unique(values[np.isfinite(values)])
     for code, others in ((distinct[:1], distinct[1:]), (distinct[-1:], distinct[:-1])):
         if not (len(others) and _MISSING_CODE.fullmatch(text := f"{code[0]:.10g}")):

@@ -105,7 +105,7 @@ def arrange(
     records = records.take(kept) if problems else records
     planned = with_repeats(records, entries.dosing)
     begins = (starts if origins is None else origins)[kept]
-    used = len(np.unique(entries.source[entries.used & np.isin(codes, kept)]))
+    used = int(np.count_nonzero(np.bincount(entries.source, entries.used & np.isin(codes, kept))))
     return Dataset(
         system,
         planned if planned is records or not noise else _until(planned, records.clock[records.offsets[1:] - 1]),

@@ -89,7 +89,7 @@ def read_entries(
         _require_one_subject(system, table)
     order = times.ticks[source], groups[source]
     _require_steady_columns(system, table, source, *order, values, [*by_row.values(), *map(noise_columns, outputs)])
-    layout.require_no_lost_dose(np.isin(np.arange(table.rows), source[_later(*order)]))
+    layout.require_no_lost_dose(np.bincount(source, _later(*order), table.rows) > 0)
     values = {name: column[source] for name, column in (values | dosing.amounts).items()}
     for output in outputs:
         rows = present[source][:, [name == output for name in names]].any(axis=1)

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ _ORDERS = {"day-first": "%d-%m-%y", "month-first": "%m-%d-%y", "year-first": "%y
 _WITHOUT_MARKS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
-def spelling(cells: pd.Series) -> str:
+def spelling(cells: Iterable[str]) -> str:
     """Whether these are a "date", "clock", "duration" or "number", judged by the first cell that is not a plain 0."""
     first = next((cell for cell in cells if cell not in ("", "0")), "")[:60]
     if _CLOCK.fullmatch(first):

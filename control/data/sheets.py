@@ -68,7 +68,7 @@ def _split(text: str, separator: str) -> Iterator[Line]:
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+    return ((reader.line_num, list(map(str.strip, cells))) for cells in reader)
 
 
 def _read_workbook(name: str, recognise: Recognise, wanted: str | None) -> Sheet:
@@ -153,11 +153,12 @@ def _collect(name: str, lines: Iterable[Line], header_line: int, separator: str)
             left_out["repeats of the header"].append(number)
         else:
             body.append((number, cells))
-            _require_room(name, len(body), len(header))
+            if len(body) % 1000 == 1:
+                _require_room(name, len(body), len(header))
     # If every row starts with #, that is part of a label.
     if not all(_is_comment(cells) and len(cells) == len(header) for _, cells in body):
-        left_out["comments"] = [number for number, cells in body if _is_comment(cells)]
-        body = [line for line in body if not _is_comment(line[1])]
+        left_out["comments"] = [number for number, cells in body if "#" in cells[0] and _is_comment(cells)]
+        body = [line for line in body if not _is_comment(line[1])] if left_out["comments"] else body
     if body and not any(map(is_value, body[0][1])) and any(map(is_unit, body[0][1])):
         number, units = body.pop(0)
         left_out["units"] = [number]
@@ -173,9 +174,12 @@ def _collect(name: str, lines: Iterable[Line], header_line: int, separator: str)
     for i, unit in enumerate(units[: len(header)]):
         if not is_missing(unit) and not header[i].endswith((")", "]")):
             header[i] += f" [{unit.strip('()[]')}]"
-    rows = [_fitted(f"{name} line {number}", cells, len(header), separator) for number, cells in body]
+    for (previous, _), (number, cells) in itertools.pairwise([(header_line, header), *body]):
+        if len(cells) != len(header) or number > previous + 1:
+            cells[:] = _fitted(f"{name} line {number}", cells, len(header), separator)
+    columns: list[Sequence[Any]] = [[cells[i] for _, cells in body] for i in range(len(header))]
     notes = [f"Not read as data: {listed_lines(numbers)} ({kind})." for kind, numbers in left_out.items() if numbers]
-    return Sheet(name, header, list(zip(*rows, strict=True)), [number for number, _ in body], separator, notes)
+    return Sheet(name, header, columns, [number for number, _ in body], separator, notes)
 
 
 def _end_of_data(body: list[Line]) -> int:
@@ -186,14 +190,17 @@ def _end_of_data(body: list[Line]) -> int:
 
     def is_data(cells: list[str], least: int) -> bool:
         shown = [cells[i] for i in numeric if i < len(cells) and not is_missing(cells[i])]
-        return len(shown) >= least and all(map(is_value, shown[:2]))
+        return len(shown) >= least and all(map(is_value, shown[:2])) and not is_summary(cells)
+
+    def is_summary(cells: list[str]) -> bool:
+        return any(map(_SUMMARY.fullmatch, cells)) and not set(numeric) <= set(_places_of_values(cells))
 
     end = next(i for i in range(len(body), 0, -1) if is_data(body[i - 1][1], 2))
     while end < len(body) and is_data(body[end][1], 1):
         end += 1
     for number, cells in body[end : end + 1]:
         apart, starts_as_data = number > body[end - 1][0] + 1, numeric[0] in _places_of_values(cells)
-        if (apart and not starts_as_data) or not any(map(is_value, cells)) or any(map(_SUMMARY.fullmatch, cells)):
+        if (apart and not starts_as_data) or not any(map(is_value, cells)) or is_summary(cells):
             return end
         # Instruments number their settings, or give several on a line.
         if apart and len(cells) != len(body[end - 1][1]):

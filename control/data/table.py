@@ -79,7 +79,11 @@ def _texts(given: Any) -> list[str]:
 
 def _from_frame(data: Any) -> Sheet:
     try:
-        frame = pd.DataFrame(data if isinstance(data, pd.DataFrame) else dict(getattr(data, "to_dict", lambda: data)()))
+        frame = (
+            data
+            if isinstance(data, pd.DataFrame)
+            else pd.DataFrame(data.to_dict() if hasattr(data, "to_dict") else dict(data))
+        )
     except (TypeError, ValueError):
         raise InputError("The data must be a path, a DataFrame, or a dict of columns of equal length.") from None
     if not 0 < len(frame) <= MAX_ROWS or frame.empty:
@@ -98,6 +102,7 @@ class Table:
         self.source, self.header, self.rows = sheet.source, list(sheet.header), len(sheet.columns[0])
         self.options, self.notes = options, list(sheet.notes)
         self.used: set[int] = set()
+        self._texts: dict[int, list[str]] = {}
         self._sheet, self._cells, self._names = sheet, list(sheet.columns), names
         self._claimed = {heading for name in names for heading in self._headings(name)}
 
@@ -164,12 +169,15 @@ class Table:
 
     def _matches(self, wanted: str, among: Sequence[str] | None = None) -> list[int]:
         """The closest spelling wins, and a heading that spells another name is left to that."""
-        header = list(enumerate(self.header if among is None else among))
-        bare = [(i, split_unit(heading)[0]) for i, heading in header if heading not in self._claimed]
+        header = self.header if among is None else among
+        alike = [i for i, heading in enumerate(header) if simplified(heading) == simplified(wanted)]
+        if not alike:
+            return []
+        bare = {i: split_unit(header[i])[0] for i in alike if header[i] not in self._claimed}
         return (
-            [i for i, heading in header if heading == wanted]
-            or [i for i, name in bare if name == wanted]
-            or [i for i, name in bare if name not in self._claimed and simplified(name) == simplified(wanted)]
+            [i for i in alike if header[i] == wanted]
+            or [i for i, name in bare.items() if name == wanted]
+            or [i for i, name in bare.items() if name not in self._claimed]
         )
 
     def widen(self, names: Sequence[str], numbered: Mapping[str, Sequence[str]] | None = None) -> np.ndarray:
@@ -217,9 +225,9 @@ class Table:
     def measurements(self, column: int) -> tuple[np.ndarray, np.ndarray]:
         """The values, and -1, 0 or 1 for each: a cell such as <0.05 gives the limit 0.05, and -1."""
         sides = np.zeros(self.rows, np.int8)
-        if self.kind(column) in "fiub":
+        if self.kind(column) in "fiub" or not re.search("[<>\u2264\u2265]", "".join(self.text(column))):
             return self.numbers(column), sides
-        cells = self.text(column)
+        cells = list(self.text(column))
         for row in [row for row, cell in enumerate(cells) if cell[:1] in tuple("<>\u2264\u2265")]:
             sides[row] = -1 if cells[row][0] in "<\u2264" else 1
             cells[row] = _LIMIT.sub("", cells[row], count=1) or "<"
@@ -233,8 +241,8 @@ class Table:
         else:
             values = to_numbers(cells or self.text(column), mark or self._decimal)
         if coded:
-            codes = [to_number(code, "," if "," in code else ".") for code in self.options.missing]
-            values[np.isin(values, [code for code in codes if code is not None])] = np.nan
+            for code in self.options.missing:
+                values[values == to_number(code, "," if "," in code else ".")] = np.nan
             for row in np.flatnonzero(np.abs(values) > 1e150)[:1]:
                 raise CellError(row, "is infinite or beyond 1e150; correct it or empty the cell")
             if "none" not in map(str.casefold, self.options.missing):
@@ -270,10 +278,12 @@ class Table:
 
     def text(self, column: int) -> list[str]:
         """The cells, with every word for a missing value made empty."""
-        absent = MISSING.union(code.casefold() for code in self.options.missing if not is_value(code))
-        cells = self._cells[column]
-        cells = [str(cell).strip() for cell in cells] if isinstance(cells, pd.Series) else cells
-        return ["" if cell.casefold() in absent else cell for cell in cells]
+        if column not in self._texts:
+            absent = MISSING.union(code.casefold() for code in self.options.missing if not is_value(code))
+            cells = self._cells[column]
+            cells = [str(cell).strip() for cell in cells.tolist()] if isinstance(cells, pd.Series) else cells
+            self._texts[column] = ["" if cell.casefold() in absent else cell for cell in cells]
+        return self._texts[column]
 
     @cached_property
     def _decimal(self) -> str | None:

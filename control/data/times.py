@@ -93,7 +93,7 @@ def read_times(table: Table, groups: np.ndarray | None = None) -> Times:
                 f"it as 9:00. If it is the whole time, give --column t={heading}."
             )
     if kind == "number":
-        own = time_unit_of(heading)
+        own = time_unit_of(heading) or _unit_of_stamps(heading, ticks)
         if asked and own and own not in SECONDS_IN:
             raise InputError(f"--time-unit: a {own} has no fixed length; leave the option out, or write dates.")
         return Times(ticks, kind, heading, asked or own, SECONDS_IN[asked] / SECONDS_IN[own] if asked and own else 1)
@@ -135,9 +135,17 @@ def _time_columns(table: Table) -> tuple[int, int | None]:
 
 def _kind(table: Table, column: int) -> str:
     kind = table.kind(column)
-    return {"M": "date", "m": "duration"}.get(kind) or instants.spelling(
-        table.series(column) if kind == "O" else table.series(column).dropna().head(2).astype(str)
-    )
+    if kind in "fiu":
+        return instants.spelling(map(str, np.asarray(table.series(column))[:2].tolist()))
+    return {"M": "date", "m": "duration"}.get(kind) or instants.spelling(table.text(column))
+
+
+def _unit_of_stamps(heading: str, numbers: np.ndarray) -> str | None:
+    """Dates saved as numbers are a spreadsheet's days since 1900, or Unix time. Each has its own range this era."""
+    for unit, low, high in (("day", 2e4, 8e4), ("s", 3e8, 5e9), ("ms", 3e11, 5e12)):
+        if simplified(heading) in DATE_WORDS and low < np.nanmin(numbers, initial=np.inf) < high:
+            return unit
+    return None
 
 
 def _rises(table: Table, column: int) -> bool:

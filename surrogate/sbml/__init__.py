@@ -1,0 +1,1 @@
+"""SBML models, translated into the tables of a model file."""
