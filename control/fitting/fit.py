@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from ...surrogate.support.errors import InputError, shorten
+from ..data.dataset import Dataset
 from ..uncertainty.intervals import add_bootstrap, add_profiles
 from ..uncertainty.linear import summarize
 from .optimum import UNREACHABLE, Optimum, find_optimum
 from .options import FitOptions
-from .records import Dataset
 from .result import FitResult, Source
 from .study import is_ordinary, loaded, prepare
 
@@ -84,7 +84,7 @@ def _results(
     estimates = summarize(
         problem.unknowns, solution, records.observations[groups], known_noise=known_noise, shared=shared
     )
-    initial = problem.initial(solution.values, groups)[..., 0].tolist()
+    initial = problem.initial(solution.values, groups).tolist()
     errors = np.array([list(estimate.standard_errors.values()) for estimate in estimates])
     with np.errstate(all="ignore"):
         moved = np.fmax.reduce(np.abs(optimum.finish[:, free]) / errors, axis=1, initial=0).tolist()

@@ -1,24 +1,40 @@
-"""The course of a fit: search on the surrogate, finish on the true equations, and check one against the other."""
+"""The course of a fit: search on a quick flow map, finish on the true equations, and check the one by the other."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...surrogate.solver.solver import Solver
 from ...surrogate.support.errors import SolverError, TrainingError
-from ...surrogate.support.processes import across_processes
-from .flows import on_solvers, on_surrogate
+from ...surrogate.support.processes import across_processes, process_count
 from .least_squares import Solution, minimize
-from .minima import Minima
-from .pooling import pooled
 from .problem import Problem
-from .search import search
+from .search.edge import describe, edges, why_lost
+from .search.ladder import Plan, first_starts, search
+from .search.minima import Minima
+from .search.pooling import pooled
+from .search.watch import Watch
+from .solvers import on_solvers, pilots
 from .study import Study
+from .surrogate_domain import on_surrogate, repays
 
 UNREACHABLE = "The equations cannot be integrated over the data from any start; check them, [initial] and the ranges."
+INTERRUPTED = "The search was interrupted. These are the best values that it had found."
+# About how many runs of its group one start takes, in the forecast of the work.
+_RUNS_OF_A_START = 15
+# A surrogate whose least cost is off by this share of the misfit may have hidden a better minimum.
+_MISJUDGED = 0.1
+_MOST_MINIMA, _OBJECTIVE_STARTS, _LAST_STARTS = 32, 3, 8
+
+
+class Rival(NamedTuple):
+    """Another minimum, for a row of the optimum."""
+
+    row: int
+    cost: float
+    values: np.ndarray
 
 
 @dataclass
@@ -26,7 +42,6 @@ class Optimum:
     """A row for each of the `groups` that could be fitted. `finish` is its distance from the surrogate's optimum.
 
     `problem` runs on the true equations, `rough` on a looser solver, and `quick` is what the search ran on.
-    Each of `rivals` is another minimum: the row that it belongs to, its cost and its values.
     `failures` says, by row, why a point is no optimum. `interrupted` means that Ctrl-C ended the search.
     """
 
@@ -37,85 +52,147 @@ class Optimum:
     groups: np.ndarray
     solution: Solution
     finish: np.ndarray
-    rivals: list[tuple[int, float, np.ndarray]]
+    rivals: list[Rival]
     search: dict[str, Any]
     notes: list[str]
     failures: dict[int, str] = field(default_factory=dict)
     interrupted: bool = False
 
     def refit(self, problem: Problem, rows: np.ndarray | None = None, search: bool = False) -> Optimum:
-        """The same fit with the weights and the noise of `problem`, by descent from here or by a new `search`."""
-        if search:
-            return find_optimum(replace(self.study, problem=problem))
-        shared = self.study.shared
-        rows = np.arange(len(self.groups)) if rows is None or shared.any() else rows
-        solution, blocks = self.solution.take(np.arange(len(self.groups))), len(rows) if shared.any() else 1
-        evaluate = problem.evaluator(self.groups[rows])
-        solution.put(rows, minimize(evaluate, solution.values[rows], problem.unknowns, shared=shared, blocks=blocks))
-        rivals = [rival for rival in self.rivals if rival[0] not in rows]
-        return replace(self, problem=problem, solution=solution, rivals=rivals)
+        """The same fit with the weights, noise and priors of `problem`, by descent from here or by a new `search`.
+
+        Only `rows` move, unless the groups share unknowns.
+        """
+        shared, every = self.study.shared, np.arange(len(self.groups))
+        rows = every if rows is None or shared.any() else np.asarray(rows)
+        solution, groups = self.solution.take(every), self.groups[rows]
+        options: dict[str, Any] = {"shared": shared, "blocks": len(rows) if shared.any() else 1, "damping": 1e-4}
+        solution.put(rows, minimize(problem.evaluator(groups), solution.values[rows], problem.unknowns, **options))
+        moved = set(rows.tolist())
+        rivals = [rival for rival in self.rivals if rival.row not in moved]
+        if search and not self.interrupted:
+            fresh = find_optimum(replace(self.study, problem=problem), groups)
+            found = np.searchsorted(self.groups, fresh.groups)
+            gain = solution.cost[found] - fresh.solution.cost
+            better = np.full(len(found), gain.sum() > 0 and len(found) == len(rows)) if shared.any() else ~(gain <= 0)
+            solution.put(found[better], fresh.solution.take(better))
+            rivals += [rival._replace(row=int(found[rival.row])) for rival in fresh.rivals]
+        failures = {row: why for row, why in self.failures.items() if row not in moved}
+        failures |= {int(rows[i]): why for i, why in edges(problem, groups, solution.take(rows), shared).items()}
+        rough = replace(problem, stages=self.rough.stages)
+        quick = rough if self.quick is self.rough else on_surrogate(rough, self.quick.stages[0].surrogate, False)  # type: ignore[union-attr]
+        return replace(self, problem=problem, rough=rough, quick=quick, solution=solution, rivals=rivals, failures=failures)
 
 
-def find_optimum(study: Study) -> Optimum:
-    problem, given, shared, options = study.problem, study.given, study.shared, study.options
-    solver, objective, starts, seed = options.solver, options.objective, options.starts, options.seed
-    progress = options.progress
-    rough, exact = on_solvers(problem)
-    quick, notes = rough, list(study.notes)
-    if not solver and not isinstance(given, Solver):
-        try:
-            quick = on_surrogate(rough, given, progress)
-        except TrainingError as error:
-            notes.append(f"The search ran on Solver. {error}")
-
-    def compute(rows: range) -> list[dict[str, Any]]:
-        groups = np.array(rows)
-        minima = search(quick, exact, groups, starts, seed)
-        doubtful = np.setdiff1d(groups, minima.groups)
-        if quick is not rough:
-            # A surrogate that misjudges the optimum may also have hidden a better one.
+def find_optimum(study: Study, groups: np.ndarray | None = None) -> Optimum:
+    """Of all groups, or of those given."""
+    options, shared, notes = study.options, study.shared, list(study.notes)
+    rough, exact = on_solvers(study.problem)
+    quick = _quickest(study, rough, notes)
+    groups = np.arange(len(exact)) if groups is None else groups
+    label = ("negative log-likelihood", 0.5) if exact.noise.declared else ("SSE", 1.0)
+    with Watch(options.progress, *label) as watch:
+        plan = Plan(quick, exact, options.starts, options.seed, watch)
+        if len(groups) > 1 and (shared == exact.unknowns.free).all():
+            groups, solution, rivals, repeated = _all_shared(study, plan, rough, groups)
+        else:
+            minima, repeated = _separately(study, plan, rough, groups)
             best = minima.best()
-            guess = _nearest(quick, best.groups, best.solution.values)
-            doubtful = np.union1d(
-                doubtful, best.groups[~(np.abs(guess.cost - best.solution.cost) <= 0.1 * best.solution.cost)]
-            )
-            if len(doubtful):
-                minima = minima.joined(search(rough, exact, doubtful, starts, seed))
-        if len(lost := np.setdiff1d(groups, minima.groups)):
-            minima = minima.joined(search(exact, exact, lost, starts or 8, seed))
-        repeated = len(doubtful) * (quick is not rough)
+            groups, solution, rivals = best.groups, best.solution, _rivals(exact, minima)
+            if shared.any() and len(groups) > 1:
+                ends = pooled(plan, best, shared)
+                groups, solution = (groups, ends[0]) if ends else (groups[:0], solution)
+                rivals = [Rival(row, end.cost.sum(), end.values[row]) for end in ends[1:] for row in range(len(groups))]
+    if not len(groups):
+        values = pilots(exact)[0][0]
+        raise SolverError(f"{UNREACHABLE} At {describe(exact, values)}, for example, {why_lost(exact, 0, values)}.")
+
+    optimum = Optimum(study, exact, rough, quick, groups, solution, 0 * solution.values, rivals, {"flow": "solver"}, notes)
+    if watch.interrupted:
+        optimum.interrupted, solution.converged[:] = True, False
+        notes.append(INTERRUPTED)
+    elif options.objective is None:
+        optimum.failures = edges(exact, groups, solution, shared)
+    if quick is not rough:
+        _report_surrogate(optimum, repeated)
+    return optimum
+
+
+def _quickest(study: Study, rough: Problem, notes: list[str]) -> Problem:
+    """A surrogate that was given, or one that repays its training, or else the rough solver."""
+    options, given = study.options, study.given
+    if options.solver or (given is not None and not hasattr(given, "report")):
+        return rough
+    runs = len(rough) * (options.starts or first_starts(rough)) * _RUNS_OF_A_START
+    if given is None and not repays(rough, runs):
+        return rough
+    try:
+        return on_surrogate(rough, given, options.progress)
+    except TrainingError as error:
+        notes.append(f"The search ran on Solver. {error}")
+        return rough
+
+
+def _separately(study: Study, plan: Plan, rough: Problem, groups: np.ndarray) -> tuple[Minima, int]:
+    """The minima of each group by itself, and for how many groups the surrogate was too coarse."""
+    unknowns = plan.exact.unknowns
+
+    def compute(places: range) -> list[dict[str, Any]]:
+        minima, repeated = _search_until_found(plan, rough, groups[places])
         return [vars(minima.solution) | {"groups": minima.groups, "hits": minima.hits, "repeated": [repeated]}]
 
-    parts = across_processes(compute, len(problem.records))
-    *solution, groups, hits, repeated = (np.concatenate([part[key] for part in parts]) for key in parts[0])
-    minima = Minima(Solution(*solution), groups, hits)
-    if objective is not None:
-        from .objective import refined
+    if process_count() == 1:
+        minima, repeated = _search_until_found(plan, rough, groups)
+    else:
+        parts = across_processes(compute, len(groups))
+        *solution, owners, hits, counts = (np.concatenate([part[key] for part in parts]) for key in parts[0])
+        minima, repeated = Minima(Solution(*solution), owners, hits), int(counts.sum())
+    if study.options.objective is not None:
+        from .search.objective import refined
 
-        minima = refined(exact, minima.distinct(exact, 3, 1e-5), objective)
-    minima = minima.distinct(exact, 5, 1e-5)
-    best = minima.best()
-    groups, optimum, rivals = best.groups, best.solution, _rivals(exact, minima)
-    if shared.any() and len(groups):
-        joint = pooled(quick, exact, best, shared, seed)
-        groups, optimum = (groups, joint[0]) if joint else (groups[:0], optimum)
-        rivals = [(row, float(end.cost.sum()), end.values[row]) for end in joint[1:] for row in range(len(groups))]
-    finish = np.zeros_like(optimum.values)
-    report: dict[str, Any] = {"flow": "solver"}
-    if quick is not rough and len(groups):
-        if objective is None:
-            finish = optimum.values - _nearest(quick, groups, optimum.values, shared).values
-        runs, left = (quick.runs.get(stage, 0) for stage in quick.stages[:2])
-        report = {
-            "flow": "surrogate",
-            "left_domain": min(left / max(runs, 1), 1.0),
-            "repeated_on_solver": int(repeated.sum()),
-        }
-        if repeated.any():
-            notes.append("The surrogate was too coarse for these data, so the search was repeated on Solver.")
-    if not len(groups):
-        raise SolverError(UNREACHABLE)
-    return Optimum(study, exact, rough, quick, groups, optimum, finish, rivals, report, notes)
+        minima = refined(plan.exact, minima.distinct(unknowns, _OBJECTIVE_STARTS, 1e-5), study.options.objective)
+        minima = minima.distinct(unknowns, _MOST_MINIMA, 1e-5)
+    return minima, repeated
+
+
+def _search_until_found(plan: Plan, rough: Problem, groups: np.ndarray) -> tuple[Minima, int]:
+    """Where the surrogate misjudges a group, the rough solver takes over, and where that fails, the exact one."""
+    unknowns, minima, doubtful = plan.exact.unknowns, search(plan, groups), groups[:0]
+    if plan.rough is not rough and not plan.watch.interrupted:
+        best = minima.best()
+        error = np.abs(_nearest(plan.rough, best.groups, best.solution.values).cost - best.solution.cost)
+        doubtful = np.setdiff1d(groups, best.groups[error <= _MISJUDGED * best.solution.misfit])
+        if len(doubtful):
+            minima = minima.joined(search(replace(plan, rough=rough), doubtful)).distinct(unknowns, _MOST_MINIMA, 1e-5)
+    if (minima.ranks() == 0).sum() < len(groups):
+        last = replace(plan, rough=plan.exact, starts=plan.starts or _LAST_STARTS)
+        minima = minima.joined(search(last, np.setdiff1d(groups, minima.groups))).distinct(unknowns, _MOST_MINIMA, 1e-5)
+    return minima, len(doubtful)
+
+
+def _all_shared(
+    study: Study, plan: Plan, rough: Problem, groups: np.ndarray
+) -> tuple[np.ndarray, Solution, list[Rival], int]:
+    """Groups that share every unknown are searched as one, and then told apart again."""
+    quick = plan.rough.joined()
+    joint = replace(plan, rough=quick, exact=plan.exact.joined())
+    minima, repeated = _search_until_found(joint, quick if plan.rough is rough else rough.joined(), np.zeros(1, int))
+    if not len(minima):
+        return groups[:0], minima.solution, [], repeated
+    solution = minima.solution.take(np.zeros(len(groups), int))
+    solution.cost, solution.gradient, solution.curvature, solution.misfit = plan.exact.measure(solution.values, groups)
+    rivals = [rival._replace(row=row) for rival in _rivals(joint.exact, minima) for row in range(len(groups))]
+    return groups, solution, rivals, repeated
+
+
+def _report_surrogate(optimum: Optimum, repeated: int) -> None:
+    study, values = optimum.study, optimum.solution.values
+    if study.options.objective is None:
+        optimum.finish = values - _nearest(optimum.quick, optimum.groups, values, study.shared).values
+    runs = optimum.quick.meter.runs
+    optimum.search = {"flow": "surrogate", "left_domain": runs[1] / max(runs[0], 1), "repeated_on_solver": repeated}
+    if repeated:
+        optimum.notes.append("The surrogate was too coarse for these data, so the search was repeated on Solver.")
 
 
 def _nearest(problem: Problem, groups: np.ndarray, values: np.ndarray, shared: np.ndarray | None = None) -> Solution:
@@ -124,16 +201,16 @@ def _nearest(problem: Problem, groups: np.ndarray, values: np.ndarray, shared: n
     return minimize(problem.evaluator(groups), values, problem.unknowns, **options)
 
 
-def _rivals(problem: Problem, minima: Minima) -> list[tuple[int, float, np.ndarray]]:
+def _rivals(problem: Problem, minima: Minima) -> list[Rival]:
     """Points of equal cost on one flat valley floor are a single minimum; mirror images are two."""
     solution, ranks = minima.solution, minima.ranks()
-    rows, later = np.cumsum(ranks == 0) - 1, np.flatnonzero(ranks > 0)
-    cost, before = solution.cost[later], solution.cost[later - 1]
-    apart = solution.values[later] - solution.values[later - 1]
-    scale = np.sqrt(np.einsum("bii->bi", np.abs(solution.curvature[later])))
-    bend = solution.curvature[later] / np.maximum(scale[:, :, None] * scale[:, None, :], 1e-300)
-    free = problem.unknowns.free
-    isolated = np.linalg.eigvalsh(bend[:, free][:, :, free])[:, 0] > 1e-10
-    mirrored = isolated & (np.einsum("bi,bij,bj->b", apart, solution.curvature[later], apart) > 1e-2 * np.abs(cost))
-    kept = later[solution.converged[later] & (mirrored | (cost - before > 1e-4 * np.abs(cost)))]
-    return [(int(rows[i]), float(solution.cost[i]), solution.values[i]) for i in kept]
+    rows, (later,) = np.cumsum(ranks == 0) - 1, np.nonzero((ranks > 0) & solution.converged)
+    kept = solution.cost[later] - solution.cost[later - 1] > 1e-4 * solution.misfit[later]
+    if not kept.all():
+        tied, free = later[~kept], problem.unknowns.free
+        apart, curvature = solution.values[tied] - solution.values[tied - 1], solution.curvature[tied]
+        scale = np.sqrt(np.einsum("bii->bi", np.abs(curvature)))
+        correlation = curvature / np.maximum(scale[:, :, None] * scale[:, None, :], 1e-300)
+        isolated = np.linalg.eigvalsh(correlation[:, free][:, :, free])[:, 0] > 1e-10
+        kept[~kept] = isolated & (np.einsum("bi,bij,bj->b", apart, curvature, apart) > 1e-2 * solution.misfit[tied])
+    return [Rival(int(rows[i]), float(solution.cost[i]), solution.values[i]) for i in later[kept]]

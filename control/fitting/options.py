@@ -65,7 +65,7 @@ class FitOptions:
         for name in ("by", "fixed", "sigma"):
             if not hasattr(getattr(self, name), "items"):
                 raise InputError(f"The option {name} takes a dict by name, not {shorten(getattr(self, name))}.")
-        if self.objective and (self.shared or self.profile or self.bootstrap):
+        if self.objective and (self.shared or self.profile or self.bootstrap or (self.by and self.group)):
             raise InputError("An objective of your own cannot be combined with shared, profile or bootstrap.")
 
     def changed(self) -> list[str]:

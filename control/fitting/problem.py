@@ -2,82 +2,54 @@
 
 from __future__ import annotations
 
-import functools
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...surrogate.flow.interface import FlowMap
-from ...surrogate.model.scope import require_known
 from ...surrogate.model.system import System
-from ...surrogate.native.kernel import Kernel
-from ...surrogate.support.errors import InputError
-from ...surrogate.symbolic.calculus import jacobian
-from ...surrogate.symbolic.graph import Function, variable
+from ...surrogate.native.executable import Executable
+from ...surrogate.symbolic.graph import Function, free_variables
+from ...surrogate.symbolic.procedure import Memory
+from ..data.records import Records
 from .least_squares import Evaluate, NormalEquations
 from .noise import Noise
-from .records import Records, given_nodes
-from .recursion import shoot
-from .row import row_kernel
-from .unknowns import Unknowns
-
-MAX_UNKNOWNS = 200
+from .priors import Priors
+from .shooting.layout import Derivatives, Layout, initial_formulas
+from .shooting.packing import Packed, leading_rows, overlapping_infusions, pack
+from .shooting.procedure import compiled
+from .shooting.stages import Stage
+from .unknowns import Unknowns, slot_names
 
 Gain = float | np.ndarray
 
 
-def declared_unknowns(system: System, fixed: Mapping[str, float]) -> Unknowns:
-    """The parameters, and then the starting values that `[initial]` does not give."""
-    ranges = dict(system.spec.parameters)
-    for state in system.states:
-        if state not in system.initial:
-            if state not in system.spec.states and f"{state}(0)" not in fixed:
-                raise InputError(f"The start of {state} is unknown; give it in [initial], or its range in [states].")
-            ranges[f"{state}(0)"] = system.spec.states.get(state, (0, 0))
-    require_known("--fix", fixed, ranges, "unknown")
-    for name, value in fixed.items():
-        if not np.isfinite(value):
-            raise InputError(f"--fix {name}: expected a finite number, got {value}.")
-        ranges[name] = value, value
-    if all(low == high for low, high in ranges.values()):
-        raise InputError("There is nothing to estimate; give a range in [parameters] or [states], or fix less.")
-    if len(ranges) > MAX_UNKNOWNS:
-        raise InputError(
-            f"A fit may have {MAX_UNKNOWNS} unknowns for each group; move some to [constants] or [initial]."
-        )
-    return Unknowns(list(ranges), *np.transpose(list(ranges.values())))
-
-
 class Trace(NamedTuple):
-    """For each row: the outputs, their derivatives in the unknowns, and the states."""
+    """For each row: the outputs, their derivatives in the unknowns, and the states before any dose."""
 
     fitted: np.ndarray
     slopes: np.ndarray
     states: np.ndarray
 
 
-@dataclass(eq=False)
-class Stage:
-    """A flow map with its kernels, compiled when first needed."""
+@dataclass
+class Meter:
+    """The operations spent on each group, and the points given to each stage."""
 
-    flow: FlowMap
-    kernels: dict[tuple[object, ...], Kernel] = field(default_factory=dict)
-
-    def kernel(self, problem: Problem) -> Kernel:
-        key = problem.system, problem.outputs, problem.noise
-        if key not in self.kernels:
-            self.kernels[key] = row_kernel(self.flow, *key)
-        return self.kernels[key]
+    work: np.ndarray
+    runs: Counter[int] = field(default_factory=Counter)
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """A trajectory that one of `stages` cannot follow, or that leaves its domain, goes on to the next.
+    """A point that one of `stages` cannot follow, or that leaves its domain, goes on to the next.
 
-    `scales` and `positive` steer the pull towards the data. `runs` counts the trajectories given to each stage,
-    and `work`, once `metered`, the operations spent on each group.
+    `links` maps a parameter or a starting value to a column of `records`, which holds for each row the index of its
+    unknown. `prior_shares` is the part of each unknown's prior that one group bears. `scales` and `positive` steer
+    the pull towards the data. Each group of the problem is `members` consecutive groups of the records.
     """
 
     system: System
@@ -85,83 +57,197 @@ class Problem:
     outputs: tuple[str, ...]
     noise: Noise
     records: Records
+    priors: Priors | None = None
+    prior_shares: np.ndarray | float = 1.0
+    links: Mapping[str, str] = field(default_factory=dict)
     stages: Sequence[Stage] = ()
     scales: np.ndarray | float = 1.0
     positive: np.ndarray | bool = False
-    runs: dict[Stage, int] = field(default_factory=dict)
-    work: np.ndarray = field(default_factory=lambda: np.empty(0))
+    members: int = 1
+
+    def __len__(self) -> int:
+        return len(self.records) // self.members
+
+    def joined(self) -> Problem:
+        """The same as one group, whose cost is the sum of all: for groups that share every unknown."""
+        return replace(self, members=len(self.records), prior_shares=1.0)
+
+    def rows(self, groups: np.ndarray) -> np.ndarray:
+        """The rows of `records` that belong to these groups, in turn."""
+        return self.records.rows(self._trajectories(groups))
 
     def evaluator(self, groups: np.ndarray, gain: Gain = 0.0, released: float = 0.0) -> Evaluate:
         """For `minimize`, with start i belonging to `groups[i]`."""
-        gains = np.full(len(groups), gain)
-        return lambda values, rows: self.measure(values, groups[rows], gains[rows], released)
+        firsts, gains = groups * float(self.members), np.full(len(groups), gain, float)
+        return lambda values, rows: self._sums(values, firsts[rows], gains[rows], released, "all")
 
     def measure(
-        self, values: np.ndarray, groups: np.ndarray, gain: Gain = 0.0, released: float = 0.0
+        self,
+        values: np.ndarray,
+        groups: np.ndarray,
+        gain: Gain = 0.0,
+        released: float = 0.0,
+        derivatives: Derivatives = "all",
     ) -> NormalEquations:
         """At each measurement the state moves `gain` of the way to it: 1 restarts from the data, 0 never does.
 
-        The share `released` of each record, from its beginning, is not pulled.
+        The share `released` of each record, from its beginning, is not pulled. The cost is not finite on failure.
         """
-        q = values.shape[1]
-        sums = self._shoot(values, groups, gain, released, np.empty((0, 0)))
-        return sums[:, 0], sums[:, 1 : 1 + q], sums[:, 1 + q : -1].reshape(-1, q, q)
+        gains = np.full(len(groups), gain, float)
+        return NormalEquations.of_sums(self._sums(values, groups * float(self.members), gains, released, derivatives))
 
-    def metered(self) -> Problem:
-        return replace(self, work=np.zeros(len(self.records)))
+    def cost(self, values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """The cost alone, with no sensitivities. It is infinite where the equations cannot be integrated."""
+        cost = self._sums(values, groups * float(self.members), np.zeros(len(groups)), 0.0, "none")[:, 0]
+        return np.where(np.isfinite(cost), cost, np.inf)
 
-    def trace(self, values: np.ndarray, groups: np.ndarray, gain: float = 0.0) -> Trace:
-        """Along `records.rows(groups)`. An output is 0 where it is not measured."""
-        m, q = len(self.outputs), values.shape[1]
-        trace = np.empty((np.diff(self.records.offsets)[groups].sum(), m * (1 + q) + len(self.system.states)))
-        self._shoot(values, groups, gain, 0, trace)
-        outputs = trace[:, : m * (1 + q)].reshape(-1, m, 1 + q)
-        return Trace(outputs[..., 0], outputs[..., 1:], trace[:, m * (1 + q) :])
+    def trace(self, values: np.ndarray, groups: np.ndarray, gain: float = 0.0, slopes: bool = True) -> Trace:
+        """Along `rows(groups)`, whether measured or not. After a failure all is NaN."""
+        return self._trace(values, groups, gain, "all", slopes)
+
+    def simulate(self, values: np.ndarray, groups: np.ndarray) -> Trace:
+        """As `trace`, with no slopes and no sensitivities."""
+        return self._trace(values, groups, 0.0, "none", False)
 
     def initial(self, values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        """Each starting state, followed by its derivatives in the unknowns."""
-        function, constants, varying = _initial_function(self.system, self.unknowns.names)
-        initial = np.tile(constants, (len(values), 1))
-        initial[:, varying] = function.on_arrays(values.T, self.records.given[groups].T).T
-        return initial.reshape(len(values), len(self.system.states), -1)
+        """Each point's starting state, before any equilibration."""
+        records, layout = self.records, self.layout
+        rows = records.offsets[groups * self.members]
+        sources = np.tile(layout.sources, (len(rows), 1))
+        for slot, column in zip(layout.linked, self._link_columns, strict=True):
+            sources[:, slot] = column[rows]
+        known = dict(zip(layout.slots, np.take_along_axis(values, sources, axis=1).T, strict=True))
+        known |= dict(zip(self.system.inputs, records.inputs[rows].T, strict=True)) | {"@t": records.clock[rows]}
+        formulas = initial_formulas(self.system)
+        used = free_variables(formulas)
+        given = [known[node.label] if node.label in known else records.columns[node.label][rows] for node in used]
+        return np.broadcast_to(Function(used, formulas).on_arrays(given).T, (len(rows), len(formulas)))
 
-    @functools.cached_property
+    @cached_property
+    def meter(self) -> Meter:
+        return Meter(np.zeros(len(self.records)))
+
+    @cached_property
+    def layout(self) -> Layout:
+        system, records, unknowns, slots = self.system, self.records, self.unknowns, slot_names(self.system)
+        owners = [name.partition("[")[0] for name in unknowns.names]
+        first = {slot: i for i, slot in reversed(list(enumerate(owners)))}
+        free = {slot for slot, flag in zip(owners, unknowns.free.tolist(), strict=True) if flag}
+        infusions: tuple[int, ...] = ()
+        if system.doses:
+            # A forecast may run on values anywhere in the declared ranges, whatever is held here.
+            ends = {name: list(bounds) for name, bounds in system.spec.parameters.items()}
+            for slot, low, high in zip(owners, unknowns.low, unknowns.high, strict=True):
+                ends.get(slot, []).extend([low, high])
+            lowest, highest = (np.array([edge(each) for each in ends.values()]) for edge in (min, max))
+            infusions = overlapping_infusions(system, records, lowest, highest)
+        return Layout(
+            system=system,
+            outputs=self.outputs,
+            noise=self.noise,
+            slots=slots,
+            sources=tuple(first[slot] for slot in slots),
+            linked=tuple(map(slots.index, self.links)),
+            free=tuple(slot in free for slot in slots),
+            unknowns=len(owners),
+            linear=records.linear,
+            censored=tuple(records.censoring.any(axis=0).tolist()),
+            infusions=infusions,
+            settles=not np.isfinite(records.clock).all(),
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Compiled code is found again when it is needed."""
+        return {entry.name: getattr(self, entry.name) for entry in fields(self)}
+
+    @property
+    def _link_columns(self) -> list[np.ndarray]:
+        return [self.records.columns[column] for column in self.links.values()]
+
+    @cached_property
+    def _packed(self) -> Packed:
+        return pack(self.layout, self.records, self._link_columns)
+
+    @cached_property
     def _pull(self) -> np.ndarray:
-        count = len(self.system.states)
-        return np.concatenate([np.broadcast_to(self.scales, count), np.broadcast_to(self.positive, count)])
+        """The share that is released, which each call sets, and then the scales and the signs."""
+        pull = np.zeros(1 + 2 * len(self.system.states))
+        scales, positive = pull[1:].reshape(2, -1)
+        scales[:], positive[:] = self.scales, self.positive
+        return pull
 
-    def _shoot(
-        self, values: np.ndarray, groups: np.ndarray, gain: Gain, released: float, trace: np.ndarray
+    @cached_property
+    def _code(self) -> dict[tuple[int, Derivatives, bool], tuple[Executable, Memory, tuple[np.ndarray, ...]]]:
+        return {}
+
+    def _trajectories(self, groups: np.ndarray) -> np.ndarray:
+        return (groups[:, None] * self.members + np.arange(self.members)).ravel()
+
+    def _sums(
+        self, values: np.ndarray, firsts: np.ndarray, gains: np.ndarray, released: float, derivatives: Derivatives
     ) -> np.ndarray:
-        values, offsets, q = np.ascontiguousarray(values), self.records.offsets, values.shape[1]
-        lengths = offsets[groups + 1] - offsets[groups]
-        places = offsets[groups], offsets[groups + 1], np.cumsum(lengths) - lengths, (released * lengths).astype(int)
-        spans, gains, initial = np.column_stack(places), np.full(len(groups), gain, float), self.initial(values, groups)
-        sizes = len(self.system.parameters), len(self.outputs)
-
-        def run(stage: Stage, chosen: slice | np.ndarray) -> np.ndarray:
-            part = values[chosen]
-            sums = np.empty((len(part), 2 + q + q * q))
-            course = self.records.packed, spans[chosen], gains[chosen], self._pull
-            shoot(stage.kernel(self).address, *course, part, initial[chosen], sizes, sums, trace)
-            if len(self.work):
-                np.add.at(self.work, groups[chosen], sums[:, -1])
-            self.runs[stage] = self.runs.get(stage, 0) + len(part)
-            return sums
-
-        sums = run(self.stages[0], slice(None))
-        for stage in self.stages[1:]:
-            failed = np.flatnonzero(~np.isfinite(sums[:, 0]))
-            if len(failed):
-                sums[failed] = run(stage, failed)
+        self._pull[0], values = released, np.ascontiguousarray(values, float)
+        sums = self._shoot(0, derivatives, values, firsts, gains)
+        for stage in range(1, len(self.stages)):
+            (failed,) = np.isnan(sums[:, 0]).nonzero()
+            if not len(failed):
+                break
+            sums[failed] = self._shoot(stage, derivatives, values[failed], firsts[failed], gains[failed])
+        if self.priors is not None:
+            cost, gradient, curvature = (part * self.prior_shares for part in self.priors(values))
+            sums[:, 0] += cost.sum(axis=1)
+            if derivatives != "none":
+                equations = NormalEquations.of_sums(sums)
+                equations.gradient[:] += gradient
+                np.einsum("bii->bi", equations.curvature)[:] += curvature
         return sums
 
+    def _trace(
+        self, values: np.ndarray, groups: np.ndarray, gain: float, derivatives: Derivatives, with_slopes: bool
+    ) -> Trace:
+        n, m, leading = len(self.system.states), len(self.outputs), leading_rows(self.system)
+        self._pull[0], values = 0.0, np.ascontiguousarray(values, float)
+        lengths = (np.diff(self.records.offsets)[self._trajectories(groups)] + leading).reshape(-1, self.members)
+        q, ends = values.shape[1] * (derivatives != "none"), np.cumsum(lengths)
 
-@functools.lru_cache(maxsize=16)
-def _initial_function(system: System, names: tuple[str, ...]) -> tuple[Function, np.ndarray, np.ndarray]:
-    unknowns = [variable(name) for name in names]
-    states = [system.initial.get(state, variable(f"{state}(0)")) for state in system.states]
-    entries = [node for state, row in zip(states, jacobian(states, unknowns), strict=True) for node in (state, *row)]
-    varying = np.flatnonzero([node.op != "const" for node in entries])
-    constants = np.array([node.label if node.op == "const" else 0.0 for node in entries])
-    return Function([*unknowns, *given_nodes(system)], [entries[i] for i in varying]), constants, varying
+        def traced(stage: int, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            sizes = lengths[chosen].ravel()
+            seen, slopes = np.empty((sizes.sum(), m + n)), np.empty((sizes.sum() * with_slopes, m * q))
+            points = values[chosen], groups[chosen] * float(self.members), np.full(len(chosen), gain, float)
+            self._shoot(stage, derivatives, *points, (np.cumsum(sizes, dtype=float) - sizes, seen, slopes))
+            return seen, slopes
+
+        seen, slopes = traced(0, np.arange(len(groups)))
+        for stage in range(1, len(self.stages)):
+            failed = ~np.isfinite(seen[ends - 1, m:]).reshape(len(groups), self.members * n).all(axis=1)
+            if failed.any():
+                rows = failed.repeat(lengths.sum(axis=1))
+                seen[rows], slopes[rows[: len(slopes)]] = traced(stage, np.flatnonzero(failed))
+        if leading:
+            kept = np.isin(np.arange(len(seen)), ends - lengths.ravel(), invert=True)
+            seen, slopes = seen[kept], slopes[kept[: len(slopes)]]
+        return Trace(seen[:, :m], slopes.reshape(len(slopes), m, q), seen[:, m:])
+
+    def _shoot(
+        self,
+        stage: int,
+        derivatives: Derivatives,
+        values: np.ndarray,
+        firsts: np.ndarray,
+        gains: np.ndarray,
+        trace: tuple[np.ndarray, ...] = (),
+    ) -> np.ndarray:
+        """The sums on one stage. `trace` holds the last three arguments of `Shooting.shoot`."""
+        # One kernel with sensitivities serves every rung of the ladder. The others pull only where they must.
+        key = stage, derivatives, self.layout.can_pull and (derivatives == "all" or bool(gains.any()))
+        q, m = values.shape[1] * (derivatives != "none"), len(self.outputs)
+        if key not in self._code:
+            layout = self.layout if q else replace(self.layout, free=(True,) * len(self.layout.free))
+            code = compiled(layout, self.stages[stage], *key[1:])
+            no_trace = np.empty(0), np.empty((0, m + len(self.system.states))), np.empty((0, m * q))
+            self._code[key] = code, code.memory(), no_trace
+        code, memory, no_trace = self._code[key]
+        sums, course = np.zeros((len(values), 2 + q + q * q)), (*self._packed, self._pull, self.meter.work)
+        code.call("shoot", memory, *course, self.members, values, firsts, gains, sums, *(trace or no_trace))
+        self.meter.runs[stage] += len(values)
+        return sums

@@ -2,48 +2,90 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-_WIDE = 10
+from ...surrogate.model.ranges import is_wide, latin_hypercube
+from ...surrogate.model.scope import require_known
+from ...surrogate.model.system import System
+from ...surrogate.support.errors import InputError
+
+MAX_UNKNOWNS = 1_000
+# How far below its upper end a range from zero is searched on a log scale.
 _DECADES_ABOVE_ZERO = 5
 
 
 class Unknowns:
-    """Named values between bounds. The solver sees each in a unit interval, logarithmic if its range is wide.
+    """Named values between bounds. The search sees each in a unit interval, by default logarithmic if its range is wide.
 
     An unknown whose bounds are equal is fixed.
     """
 
-    def __init__(self, names: Sequence[str], low: ArrayLike, high: ArrayLike) -> None:
+    def __init__(
+        self, names: Sequence[str], low: ArrayLike, high: ArrayLike, logarithmic: ArrayLike | None = None
+    ) -> None:
         self.names = tuple(names)
         self.low, self.high = np.asarray(low, float), np.asarray(high, float)
         self.free = self.low < self.high
-        self.logarithmic = (self.low > 0) & (self.high >= _WIDE * self.low)
-        self._origin = self._warped(self.low)
-        self._span = np.where(self.free, self._warped(self.high) - self._origin, 1)
+        wanted = is_wide(self.low, self.high) if logarithmic is None else np.asarray(logarithmic, bool)
+        self.logarithmic = wanted & (self.low > 0)
+        self.origin = self._warped(self.low)
+        self.span = np.where(self.free, self._warped(self.high) - self.origin, 1)
 
     def _warped(self, values: np.ndarray) -> np.ndarray:
         return np.log(values, out=np.array(values, float), where=self.logarithmic)
 
+    def clip(self, values: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum(values, self.low), self.high)
+
     def to_unit(self, values: np.ndarray) -> np.ndarray:
-        return (self._warped(np.clip(values, self.low, self.high)) - self._origin) / self._span
+        return (self._warped(self.clip(values)) - self.origin) / self.span
 
     def from_unit(self, unit: np.ndarray) -> np.ndarray:
-        values = self._origin + unit * self._span
+        values = self.origin + np.minimum(unit, 1) * self.span
         np.exp(values, out=values, where=self.logarithmic)
         return np.where(unit <= 0, self.low, np.where(unit >= 1, self.high, np.minimum(values, self.high)))
 
     def slope(self, values: np.ndarray) -> np.ndarray:
         """d value / d unit."""
-        return np.where(self.logarithmic, values, 1) * self._span
+        return np.where(self.logarithmic, values, 1) * self.span
 
-    def starts(self, count: int, seed: int | Sequence[int]) -> np.ndarray:
+    def starts(self, count: int, seed: int | Sequence[int] | np.random.Generator) -> np.ndarray:
         """A Latin hypercube. A range from zero gives no hint of scale, so half its starts spread over decades."""
-        random = np.random.default_rng(seed)
-        strata = random.permuted(np.tile(np.arange(count), (len(self.names), 1)), axis=1).T
-        unit = (strata + random.uniform(size=strata.shape)) / count
-        spread = (self.low == 0) & (np.arange(count) % 2 == 1)[:, None]
-        return self.from_unit(np.where(spread, 10 ** (_DECADES_ABOVE_ZERO * (unit - 1)), unit))
+        unit = latin_hypercube(np.random.default_rng(seed), count, len(self.names))
+        if not self.low.all():
+            unit[1::2] = np.where(self.low == 0, 10 ** (_DECADES_ABOVE_ZERO * (unit[1::2] - 1)), unit[1::2])
+        return self.from_unit(unit)
+
+
+def slot_names(system: System) -> tuple[str, ...]:
+    """The parameters, and then the starting values that `[initial]` does not give."""
+    return (*system.parameters, *(f"{state}(0)" for state in system.states if state not in system.initial))
+
+
+def declared_unknowns(
+    system: System, fixed: Mapping[str, float], labels: Mapping[str, Sequence[str]] | None = None
+) -> Unknowns:
+    """One for each of `slot_names`, but that a name in `labels` has one for each label, such as `k[wild]`."""
+    labels, ranges, slots = labels or {}, {}, slot_names(system)
+    require_known("by", labels, slots, "unknown")
+    declared = dict(system.spec.parameters) | {f"{state}(0)": ends for state, ends in system.spec.states.items()}
+    for slot in slots:
+        for name in [f"{slot}[{label}]" for label in labels[slot]] if slot in labels else [slot]:
+            value = fixed.get(name, fixed.get(slot))
+            if value is None and slot not in declared:
+                state = slot.removesuffix("(0)")
+                raise InputError(f"The start of {state} is unknown; give it in [initial], or its range in [states].")
+            if value is not None and not np.isfinite(value):
+                raise InputError(f"{name} cannot be fixed at {value}; give a finite number.")
+            ranges[name] = declared[slot] if value is None else (value, value)
+    require_known("fixed", fixed, {**ranges, **labels}, "unknown")
+    if all(low == high for low, high in ranges.values()):
+        raise InputError("There is nothing to estimate; give a range in [parameters] or [states], or fix less.")
+    if len(ranges) > MAX_UNKNOWNS:
+        raise InputError(
+            f"A fit may have {MAX_UNKNOWNS:,} unknowns for each group; move some to [constants] or [initial]."
+        )
+    return Unknowns(list(ranges), *np.transpose(list(ranges.values())))

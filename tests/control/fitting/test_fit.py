@@ -10,7 +10,7 @@ from reference import by_scipy
 from scipy import optimize, stats
 
 from tmpinn.control import fit, load_prior
-from tmpinn.surrogate import InputError, System
+from tmpinn.surrogate import InputError, System, train
 
 GROWTH = System({"N": "r*N*(1 - N/K)"}, parameters={"r": (0.05, 2), "K": (80, 1000)}, states={"N": (0.1, 50)}, t0=0)
 TIMES, TRUTH = np.linspace(0.5, 12, 24), (0.8, 200, 4)
@@ -33,12 +33,12 @@ def values(named):
     return np.array(list(named.values()))
 
 
-@pytest.mark.parametrize("solver", [False, True])
-def test_estimates_and_errors_are_those_of_least_squares(solver):
+@pytest.mark.parametrize("flow", ["solver", "surrogate"])
+def test_estimates_and_errors_are_those_of_least_squares(flow):
     data = table()
     best, covariance = optimize.curve_fit(logistic, data.t, data.N, TRUTH)
-    result = fitted(data, solver=solver)
-    assert result.search["flow"] == ("solver" if solver else "surrogate") and result.status == "converged"
+    result = fitted(data, GROWTH if flow == "solver" else train(GROWTH.replace(horizon=0.5), progress=False))
+    assert result.search["flow"] == flow and result.status == "converged"
     np.testing.assert_allclose(values(result.estimates), best, rtol=1e-4)
     np.testing.assert_allclose(result.covariance, covariance, rtol=1e-3)
     assert result.sse == pytest.approx(np.square(logistic(data.t, *best) - data.N).sum(), rel=1e-6)
@@ -113,7 +113,7 @@ def test_a_long_oscillation_with_a_hidden_state_needs_no_guess(seed):
     assert result.sse <= noise @ noise and result.estimates["w"] == pytest.approx(6.3, rel=1e-3)
 
 
-def test_stiff_equations_fall_back_to_the_solver_and_say_so():
+def test_stiff_equations_are_fitted_on_the_solver():
     system = System(
         {"A": "-k1*A + k3*B*C", "B": "k1*A - k3*B*C - 3e7*B^2", "C": "3e7*B^2"},
         parameters={"k1": (1e-3, 1), "k3": (1e2, 1e6)},
@@ -123,7 +123,7 @@ def test_stiff_equations_fall_back_to_the_solver_and_say_so():
     times = np.logspace(-1, 4, 12)
     states = by_scipy(system, np.array([[1.0, 0, 0]]), np.array([[0.04, 1e4]]), times, method="LSODA")[0]
     result = fitted({"t": times, "A": states[:, 0]}, system)
-    assert result.estimates == pytest.approx({"k1": 0.04, "k3": 1e4}, rel=1e-4) and "Solver" in result.notes[0]
+    assert result.estimates == pytest.approx({"k1": 0.04, "k3": 1e4}, rel=1e-4) and result.search["flow"] == "solver"
 
 
 @pytest.mark.parametrize("kind", ["hold", "linear"])
@@ -144,12 +144,12 @@ def test_a_result_serves_as_a_prior_directly_or_from_json(tmp_path):
         np.testing.assert_allclose(prior.covariance(list(result.estimates)), result.covariance)
 
 
-def test_new_data_of_the_same_range_trains_and_compiles_nothing(tmp_path, monkeypatch):
+def test_a_small_fit_trains_nothing_and_new_data_compile_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPINN_CACHE", str(tmp_path))
     system = GROWTH.replace(parameters={"r": (0.05, 4), "K": (10, 900)})
     fitted(table(0), system)
     entries = sorted(tmp_path.rglob("*"))
-    assert any(path.parent.name == "surrogates" for path in entries)
+    assert entries and not any(path.parent.name == "surrogates" for path in entries)
     fitted(table(1), system, seed=5)
     assert sorted(tmp_path.rglob("*")) == entries
 

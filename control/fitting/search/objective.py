@@ -1,4 +1,4 @@
-"""Any differentiable objective, by JAXopt's L-BFGS-B. No other module imports JAXopt."""
+"""Any differentiable objective, by L-BFGS-B through JAXopt. No other module imports JAXopt."""
 
 from __future__ import annotations
 
@@ -10,16 +10,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...surrogate.support.devices import float64, on_cpu
-from ...surrogate.support.errors import InputError
-from .least_squares import Solution
+from ....surrogate.support.devices import float64, on_cpu
+from ....surrogate.support.errors import InputError
+from ..least_squares import Solution
 from .minima import Minima
-from .problem import Problem
+from ..problem import Problem
 
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
     import jaxopt
 
 Objective = Callable[[Any, Any, dict[str, Any]], Any]
+# Both are in units of the first slope.
+_LIMITS, _CONVERGED = {"gtol": 1e-5, "ftol": 0, "maxcor": 20}, 1e-2
 
 
 @on_cpu
@@ -45,11 +47,16 @@ def refined(problem: Problem, minima: Minima, objective: Objective) -> Minima:
 def _descend(problem: Problem, group: int, start: Solution, slopes: Callable[..., Any]) -> Solution:
     unknowns, groups = problem.unknowns, np.array([group])
     measured = problem.records.measured[problem.records.rows(groups)]
+    present = np.isfinite(measured)
 
     def measure(values: np.ndarray) -> tuple[float, np.ndarray]:
         trace = problem.trace(values[None], groups)
         value, (in_fitted, in_values) = slopes(trace.fitted, values, measured)
-        return float(value), np.einsum("ri,riq->q", in_fitted, trace.slopes) + np.asarray(in_values)
+        gradient = np.asarray(in_fitted)[present] @ trace.slopes[present] + np.asarray(in_values)
+        if problem.priors is None:
+            return float(value), gradient
+        cost, half_slope, _ = problem.priors(values[None])
+        return float(value) + cost.sum() / 2, gradient + half_slope[0]
 
     # In units of the least-squares problem's own curvature, the first steps have the right length.
     width = np.maximum(unknowns.high - unknowns.low, 1e-300)
@@ -64,17 +71,19 @@ def _descend(problem: Problem, group: int, start: Solution, slopes: Callable[...
         value, gradient = measure(np.clip(start.values + scale * np.asarray(position), unknowns.low, unknowns.high))
         return jnp.asarray((value - first_value) / size), jnp.asarray(gradient * scale / size)
 
-    solver = jaxopt.LBFGSB(
-        scaled, value_and_grad=True, jit=False, implicit_diff=False, maxiter=200, tol=1e-4, history_size=20
+    solver = jaxopt.ScipyBoundedMinimize(
+        method="L-BFGS-B", fun=scaled, value_and_grad=True, jit=False, maxiter=500, options=_LIMITS
     )
     bounds = tuple(jnp.asarray((edge - start.values) / scale) for edge in (unknowns.low, unknowns.high))
-    position, state = solver.run(jnp.zeros(len(scale)), bounds=bounds)
+    position, _ = solver.run(jnp.zeros(len(scale)), bounds=bounds)
     values = np.clip(start.values + scale * np.asarray(position), unknowns.low, unknowns.high)
     value, gradient = measure(values)
+    can_move = np.where(gradient > 0, values > unknowns.low, values < unknowns.high)
+    converged = np.abs(gradient * scale * can_move).max() <= _CONVERGED * size
     hessian = np.zeros((len(values), len(values)))
     for column in np.flatnonzero(unknowns.free):
         step = 1e-2 * scale * (np.arange(len(values)) == column)
         below, above = np.maximum(values - step, unknowns.low), np.minimum(values + step, unknowns.high)
         hessian[column] = (measure(above)[1] - measure(below)[1]) / (above - below)[column]
-    parts = values, 2 * value, gradient, (hessian + hessian.T) / 2, state.error <= 1e-2
+    parts = values, 2 * value, gradient, (hessian + hessian.T) / 2, converged, start.misfit
     return Solution(*(np.asarray(part)[None] for part in parts))

@@ -1,0 +1,1 @@
+"""The global search: from many starts to the few best minima of each group."""

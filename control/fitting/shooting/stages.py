@@ -1,0 +1,86 @@
+"""The flow maps that a fit can run on. A trajectory that one of them cannot follow goes on to the next."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from ....surrogate.model.domain import Domain
+from ....surrogate.model.system import System
+from ....surrogate.solver.program import adaptive_program
+from ....surrogate.solver.step_control import StepControl
+from ....surrogate.symbolic.program import Program
+from .layout import Layout
+
+if TYPE_CHECKING:
+    from ....surrogate.flow.interface import FlowMap
+
+
+class Flow(NamedTuple):
+    """The program of a flow map of `driven_system`, and where it holds if not everywhere."""
+
+    system: System
+    program: Program
+    domain: Domain | None
+
+
+@dataclass(frozen=True)
+class SolverStage:
+    """`max_steps` is between two rows. Without `probe`, only the error of the states sets the steps."""
+
+    rtol: float
+    stiff: bool
+    max_steps: int
+    probe: bool = True
+    horizon: float | None = None
+
+    def flow(self, layout: Layout) -> Flow:
+        system = driven_system(layout).replace(horizon=self.horizon)
+        control = StepControl(system=system, rtol=self.rtol, atol=None, max_steps=self.max_steps, stiff=self.stiff)
+        return Flow(system, adaptive_program(control), None)
+
+
+@dataclass(frozen=True, eq=False)
+class SurrogateStage:
+    surrogate: FlowMap
+
+    def flow(self, layout: Layout) -> Flow:
+        return Flow(self.surrogate.system, self.surrogate.program(), self.surrogate.domain)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SurrogateStage) and self.surrogate is other.surrogate
+
+    def __hash__(self) -> int:
+        return id(self.surrogate)
+
+
+Stage = SolverStage | SurrogateStage
+
+
+def driven_system(layout: Layout) -> System:
+    """The equations between two rows, with nothing about the measurements.
+
+    With linear inputs, each input is one more state and its slope an input. Each infused state has one more input.
+    """
+    infused = tuple(state for state, count in zip(layout.system.doses, layout.infusions, strict=True) if count)
+    return _driven(layout.system, layout.linear, infused)
+
+
+@functools.lru_cache(maxsize=32)
+def _driven(system: System, linear: bool, infused: tuple[str, ...]) -> System:
+    equations, states, inputs = dict(system.spec.equations), dict(system.spec.states), dict(system.input_ranges)
+
+    def new_input(name: str) -> str:
+        while name in system.names or name in inputs:
+            name += "_"
+        inputs[name] = -1, 1
+        return name
+
+    if linear:
+        states, inputs = states | inputs, {}
+        equations |= {name: new_input(f"{name}_slope") for name in system.inputs}
+    for state in infused:
+        equations[state] = f"({equations[state]}) + {new_input(f'{state}_infusion')}"
+    unused: dict[str, dict] = {name: {} for name in ("disturbances", "initial", "outputs", "doses", "delays")}
+    return system.replace(equations=equations, states=states, inputs=inputs, noise={}, priors={}, **unused)

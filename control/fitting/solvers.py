@@ -1,0 +1,92 @@
+"""Chooses the solvers of a fit: a rough one for the search and an exact one for the finish."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .problem import Problem
+from .shooting.stages import SolverStage
+
+
+class _Accuracy(NamedTuple):
+    """The tolerance, and the most explicit and implicit steps between two rows."""
+
+    rtol: float
+    explicit_steps: int
+    implicit_steps: int
+
+
+_ROUGH, _EXACT = _Accuracy(1e-4, 150, 600), _Accuracy(1e-8, 3_000, 50_000)
+_PILOT_STARTS, _PILOT_GROUPS = 32, 8
+# If more than this share of the pilot runs needs the implicit method, it is tried for all.
+_OFTEN_STIFF = 0.25
+# From this many states on, pilots run without sensitivities, which would be slow to compile for the losing method.
+_MANY_STATES = 5
+# A state that never falls below zero by more than this share of its size counts as positive.
+_UNDERSHOOT = 1e-3
+
+
+class Pilots(NamedTuple):
+    """How many pilot runs fail, the operations that they all take, and their states row by row."""
+
+    lost: int
+    work: float
+    states: np.ndarray
+
+
+def on_solver(
+    problem: Problem, rtol: float = _EXACT.rtol, max_steps: int | None = None, stiff: bool | None = None
+) -> Problem:
+    """The problem on one method, or by default on the explicit one and then the implicit one for what that loses."""
+    accuracy = _Accuracy(rtol, max_steps or _EXACT.explicit_steps, max_steps or _EXACT.implicit_steps)
+    return replace(problem, stages=_stages(problem, accuracy, (False, True) if stiff is None else (stiff,)))
+
+
+def on_solvers(problem: Problem) -> tuple[Problem, Problem]:
+    """The problem on rough solvers and on exact ones. Pilot runs show its stiffness, scales and signs."""
+    methods: tuple[bool, ...] = False, True
+    rough = replace(problem, stages=_stages(problem, _ROUGH, methods))
+    found = run_pilots(rough)
+    if rough.meter.runs[1] > _OFTEN_STIFF * _PILOT_STARTS:
+        implicit = replace(problem, stages=_stages(problem, _ROUGH, (True,)))
+        if (other := run_pilots(implicit))[:2] < found[:2]:
+            rough, methods, found = implicit, (True,), other
+    exact = _stages(problem, _EXACT, methods)
+    if found.lost > 1:
+        # Rows that are far apart may need more steps than a rough solver takes.
+        patient = replace(problem, stages=[*rough.stages, *exact])
+        if (other := run_pilots(patient)).lost < found.lost - 1:
+            rough, found = patient, other
+
+    lengths = np.diff(problem.records.offsets)[pilots(problem)[1]]
+    states = np.where(np.isfinite(found.states), found.states, 0)
+    scales = np.sort(np.maximum.reduceat(np.abs(states), np.cumsum(lengths) - lengths), axis=0)[len(lengths) // 2]
+    rough = replace(rough, scales=np.where(scales > 0, scales, 1), positive=(states >= -_UNDERSHOOT * scales).all(axis=0))
+    return rough, replace(rough, stages=exact)
+
+
+def pilots(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """Values and groups. They are the same for every seed, so that the seed does not change what is compiled."""
+    count = min(len(problem), _PILOT_GROUPS)
+    return problem.unknowns.starts(_PILOT_STARTS, 0), np.arange(_PILOT_STARTS) % count * len(problem) // count
+
+
+def run_pilots(problem: Problem, gain: float = 0.0) -> Pilots:
+    (values, groups), before = pilots(problem), problem.meter.work.sum()
+    plain = len(problem.system.states) >= _MANY_STATES and not gain
+    states = (problem.simulate(values, groups) if plain else problem.trace(values, groups, gain, slopes=False)).states
+    ends = np.cumsum(np.diff(problem.records.offsets)[groups]) - 1
+    return Pilots(int((~np.isfinite(states[ends]).all(axis=1)).sum()), problem.meter.work.sum() - before, states)
+
+
+def _stages(problem: Problem, accuracy: _Accuracy, methods: tuple[bool, ...]) -> list[SolverStage]:
+    """A solver limits its steps to a share of the horizon, so as not to skip a pulse in the forcing."""
+    records, horizon, is_rough = problem.records, None, accuracy is _ROUGH
+    if problem.system.uses_time:
+        span = np.add.reduceat(np.nan_to_num(records.duration, posinf=0), records.offsets[:-1]).max()
+        horizon = 2.0 ** np.floor(np.log2(span)) / (4 if is_rough else 16) if span else None
+    steps = {False: accuracy.explicit_steps, True: accuracy.implicit_steps}
+    return [SolverStage(accuracy.rtol, stiff, steps[stiff], not is_rough, horizon) for stiff in methods]
