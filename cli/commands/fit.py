@@ -45,3 +45,5 @@ def command(
         report["pictures"] = draw(result, Path(model).stem, as_json)
     if as_json:
         print_json(report)
+    if result.status == "failed":
+        raise typer.Exit(1)

@@ -102,6 +102,8 @@ def _results(
         if dataset.origins is not None:
             day = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=round(dataset.origins[group] * 86400))
             fit.start_date = day.isoformat().removesuffix("T00:00:00")
+        if row in optimum.failures:
+            fit.status, fit.notes = "failed", [optimum.failures[row]]
         fits.append(fit)
     if custom:
         for fit, sse in zip(fits, problem.measure(solution.values, groups)[0].tolist(), strict=True):

@@ -82,7 +82,9 @@ def minimize(
     """Descends from each row of `starts` until a step promises less than `tolerance` times the misfit.
 
     `evaluate(values, rows)` gives the normal equations at `values`, which stand for those `rows` of `starts`. It may
-    leave out the misfit, give them as the rows of `NormalEquations.of_sums`, and improve `values` in place. A cost that is not finite marks a point to avoid.
+    leave out the misfit, give them as the rows of `NormalEquations.of_sums`, and improve `values` in place. A cost that
+    is not finite marks a point to avoid.
+
     Entries marked in `held` stay as they start. With `blocks`, that many consecutive rows are one problem: their costs
     add, and they agree in the columns marked `shared`. Starts with the same number in `race` compete, and one that
     falls far behind is given up. `watch` sees the costs after each iteration, and ends the descent by returning True.

@@ -36,7 +36,9 @@ def read_labellings(
         if name not in dynamic:
             used = np.isfinite(records.measured[:, _readers(system, outputs, noise, name)]).any(axis=1)
             for row in np.flatnonzero(used & np.isnan(codes))[:1]:
-                raise InputError(f"{table.place(records.source[row])} has no {heading}, which {name} goes by; fill it in.")
+                raise InputError(
+                    f"{table.place(records.source[row])} has no {heading}, which {name} goes by; fill it in."
+                )
             codes = np.where(used, codes, np.nan)
         present = np.unique(codes[np.isfinite(codes)]).astype(int)
         codes = filled(codes, np.arange(len(codes), dtype=float), records.group)
@@ -44,7 +46,7 @@ def read_labellings(
             raise InputError(f"{table.source} lacks a {heading}, which {name} goes by, for some group; fill it in.")
         for row in np.flatnonzero((name in dynamic) & (codes != codes[records.offsets[records.group]]))[:1]:
             raise InputError(
-                f"{table.place(records.source[row])}: {heading} changes within one trajectory, which depends on {name}. "
+                f"{table.place(records.source[row])}: {heading} changes within a trajectory that depends on {name}. "
                 "Name the column of the experiments with group= or --group."
             )
         labellings[name] = Labelling([labels[i] for i in present], np.searchsorted(present, np.nan_to_num(codes)))

@@ -14,8 +14,9 @@ from .problem import Problem
 from .search.edge import describe, edges, why_lost
 from .search.ladder import Plan, first_starts, search
 from .search.minima import Minima
-from .search.pooling import pooled
+from .search.pooling import distinct_joint_minima, pooled
 from .search.watch import Watch
+from .shooting.stages import SurrogateStage
 from .solvers import on_solvers, pilots
 from .study import Study
 from .surrogate_domain import on_surrogate, repays
@@ -61,27 +62,43 @@ class Optimum:
     def refit(self, problem: Problem, rows: np.ndarray | None = None, search: bool = False) -> Optimum:
         """The same fit with the weights, noise and priors of `problem`, by descent from here or by a new `search`.
 
-        Only `rows` move, unless the groups share unknowns.
+        Only `rows` move, unless the groups share unknowns. Their rivals move too, and one of them may now win.
         """
         shared, every = self.study.shared, np.arange(len(self.groups))
         rows = every if rows is None or shared.any() else np.asarray(rows)
-        solution, groups = self.solution.take(every), self.groups[rows]
-        options: dict[str, Any] = {"shared": shared, "blocks": len(rows) if shared.any() else 1, "damping": 1e-4}
-        solution.put(rows, minimize(problem.evaluator(groups), solution.values[rows], problem.unknowns, **options))
-        moved = set(rows.tolist())
-        rivals = [rival for rival in self.rivals if rival.row not in moved]
+        moved, blocks = set(rows.tolist()), len(rows) if shared.any() else 1
+        sources = [self]
         if search and not self.interrupted:
-            fresh = find_optimum(replace(self.study, problem=problem), groups)
-            found = np.searchsorted(self.groups, fresh.groups)
-            gain = solution.cost[found] - fresh.solution.cost
-            better = np.full(len(found), gain.sum() > 0 and len(found) == len(rows)) if shared.any() else ~(gain <= 0)
-            solution.put(found[better], fresh.solution.take(better))
-            rivals += [rival._replace(row=int(found[rival.row])) for rival in fresh.rivals]
+            fresh = find_optimum(replace(self.study, problem=problem), self.groups[rows])
+            sources += [fresh] * (blocks == 1 or len(fresh.groups) == blocks)
+        owners, starts = (np.concatenate(parts) for parts in zip(*(each._points() for each in sources), strict=True))
+        owners = np.searchsorted(self.groups, owners)
+        starts, owners = starts[np.isin(owners, rows)], owners[np.isin(owners, rows)]
+        evaluate = problem.evaluator(self.groups[owners])
+        ends = minimize(evaluate, starts, problem.unknowns, shared=shared, blocks=blocks, damping=1e-4)
+
+        solution, rivals = self.solution.take(every), [rival for rival in self.rivals if rival.row not in moved]
+        solution.put(owners[: len(rows)], ends.take(slice(len(rows))))
+        if blocks == 1:
+            minima = Minima(ends, owners, np.ones(len(owners), int)).distinct(problem.unknowns, _MOST_MINIMA, 1e-5)
+            best = minima.best()
+            solution.put(best.groups, best.solution)
+            rivals += [rival._replace(row=int(best.groups[rival.row])) for rival in _rivals(problem, minima)]
+        elif joint := distinct_joint_minima(ends, blocks, 1e-9):
+            solution, rivals = joint[0], _joint_rivals(joint)
         failures = {row: why for row, why in self.failures.items() if row not in moved}
-        failures |= {int(rows[i]): why for i, why in edges(problem, groups, solution.take(rows), shared).items()}
-        rough = replace(problem, stages=self.rough.stages)
-        quick = rough if self.quick is self.rough else on_surrogate(rough, self.quick.stages[0].surrogate, False)  # type: ignore[union-attr]
-        return replace(self, problem=problem, rough=rough, quick=quick, solution=solution, rivals=rivals, failures=failures)
+        found = edges(problem, self.groups[rows], solution.take(rows), shared)
+        failures |= {int(rows[i]): why for i, why in found.items()}
+        quick = rough = replace(problem, stages=self.rough.stages)
+        if isinstance(stage := self.quick.stages[0], SurrogateStage):
+            quick = on_surrogate(rough, stage.surrogate, progress=False)
+        changed: dict[str, Any] = {"solution": solution, "rivals": rivals, "failures": failures}
+        return replace(self, problem=problem, rough=rough, quick=quick, **changed)
+
+    def _points(self) -> tuple[np.ndarray, np.ndarray]:
+        """The groups and the values of the optimum, and then those of its rivals."""
+        rows = [*range(len(self.groups)), *(rival.row for rival in self.rivals)]
+        return self.groups[rows], np.vstack([self.solution.values, *(rival.values for rival in self.rivals)])
 
 
 def find_optimum(study: Study, groups: np.ndarray | None = None) -> Optimum:
@@ -102,12 +119,14 @@ def find_optimum(study: Study, groups: np.ndarray | None = None) -> Optimum:
             if shared.any() and len(groups) > 1:
                 ends = pooled(plan, best, shared)
                 groups, solution = (groups, ends[0]) if ends else (groups[:0], solution)
-                rivals = [Rival(row, end.cost.sum(), end.values[row]) for end in ends[1:] for row in range(len(groups))]
+                rivals = _joint_rivals(ends)
     if not len(groups):
         values = pilots(exact)[0][0]
         raise SolverError(f"{UNREACHABLE} At {describe(exact, values)}, for example, {why_lost(exact, 0, values)}.")
 
-    optimum = Optimum(study, exact, rough, quick, groups, solution, 0 * solution.values, rivals, {"flow": "solver"}, notes)
+    optimum = Optimum(
+        study, exact, rough, quick, groups, solution, 0 * solution.values, rivals, {"flow": "solver"}, notes
+    )
     if watch.interrupted:
         optimum.interrupted, solution.converged[:] = True, False
         notes.append(INTERRUPTED)
@@ -199,6 +218,10 @@ def _nearest(problem: Problem, groups: np.ndarray, values: np.ndarray, shared: n
     blocks = len(groups) if shared is not None and shared.any() else 1
     options: dict[str, Any] = {"tolerance": 1e-8, "iterations": 8, "damping": 1e-6, "shared": shared, "blocks": blocks}
     return minimize(problem.evaluator(groups), values, problem.unknowns, **options)
+
+
+def _joint_rivals(ends: list[Solution]) -> list[Rival]:
+    return [Rival(row, float(end.cost.sum()), values) for end in ends[1:] for row, values in enumerate(end.values)]
 
 
 def _rivals(problem: Problem, minima: Minima) -> list[Rival]:

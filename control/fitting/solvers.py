@@ -64,7 +64,9 @@ def on_solvers(problem: Problem) -> tuple[Problem, Problem]:
     lengths = np.diff(problem.records.offsets)[pilots(problem)[1]]
     states = np.where(np.isfinite(found.states), found.states, 0)
     scales = np.sort(np.maximum.reduceat(np.abs(states), np.cumsum(lengths) - lengths), axis=0)[len(lengths) // 2]
-    rough = replace(rough, scales=np.where(scales > 0, scales, 1), positive=(states >= -_UNDERSHOOT * scales).all(axis=0))
+    rough = replace(
+        rough, scales=np.where(scales > 0, scales, 1), positive=(states >= -_UNDERSHOOT * scales).all(axis=0)
+    )
     return rough, replace(rough, stages=exact)
 
 

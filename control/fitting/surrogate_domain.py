@@ -74,7 +74,9 @@ def _derived_system(rough: Problem) -> System:
 
     infused = len(system.inputs) - len(rough.system.inputs)
     drives = [records.inputs] * records.linear + [records.slopes if records.linear else records.inputs]
-    drives[-1] = np.column_stack([drives[-1], *[records.infusion_rate * max(rough.layout.infusions, default=0)] * infused])
+    drives[-1] = np.column_stack(
+        [drives[-1], *[records.infusion_rate * max(rough.layout.infusions, default=0)] * infused]
+    )
     clock = records.clock[:, None][:, : int(system.uses_time)]
     sample, slots = kept[:: 1 + len(kept) // 200], list(rough.layout.sources[: len(system.parameters)])
     x = np.hstack([states, *(drive[rows] for drive in drives[:-1]), clock[rows]])[sample]
@@ -86,7 +88,10 @@ def _derived_system(rough: Problem) -> System:
     signed = np.append(~np.broadcast_to(rough.positive, states.shape[1]), known.min(axis=0) < 0)
     ranges = iter(_with_room(edges, signed).tolist())
     declared = np.reshape(list(system.spec.parameters.values()), (-1, 2))
-    low, high = np.minimum(declared[:, 0], rough.unknowns.low[slots]), np.maximum(declared[:, 1], rough.unknowns.high[slots])
+    low, high = (
+        np.minimum(declared[:, 0], rough.unknowns.low[slots]),
+        np.maximum(declared[:, 1], rough.unknowns.high[slots]),
+    )
     return system.replace(
         horizon=horizon,
         states={name: next(ranges) for name in system.states},

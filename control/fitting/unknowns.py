@@ -18,9 +18,9 @@ _DECADES_ABOVE_ZERO = 5
 
 
 class Unknowns:
-    """Named values between bounds. The search sees each in a unit interval, by default logarithmic if its range is wide.
+    """Named values between bounds. An unknown whose bounds are equal is fixed.
 
-    An unknown whose bounds are equal is fixed.
+    The search sees each in a unit interval, which by default is logarithmic if its range is wide.
     """
 
     def __init__(

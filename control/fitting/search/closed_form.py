@@ -23,7 +23,7 @@ _RIDGE = 1e-10
 
 
 class Roles(NamedTuple):
-    """Masks by unknown: those in which the outputs are `linear`, `factors` of log-normal outputs, and noise `levels`."""
+    """Masks by unknown: those that outputs are `linear` in, `factors` of log-normal outputs, and noise `levels`."""
 
     linear: np.ndarray
     factors: np.ndarray
@@ -62,7 +62,9 @@ class ClosedForm:
         unit = np.where(in_logs, now, 1)
         gradient = equations.gradient[:, chosen] * unit
         curvature = equations.curvature[:, chosen[:, None], chosen] * unit[:, :, None] * unit[:, None, :]
-        low, high = (np.where(in_logs, np.log(end[chosen] / now), end[chosen] - now) for end in (unknowns.low, unknowns.high))
+        low, high = (
+            np.where(in_logs, np.log(end[chosen] / now), end[chosen] - now) for end in (unknowns.low, unknowns.high)
+        )
         step = _bounded_newton(gradient, curvature, low, high)
         change = (step * (2 * gradient + (curvature @ step[..., None])[..., 0])).sum(axis=1)
         values[:, chosen] = np.where((change < 0)[:, None], np.where(in_logs, now * np.exp(step), now + step), now)
@@ -127,7 +129,9 @@ def _roles(layout: Layout) -> tuple[set[str], set[str], set[str]]:
             is_level = _is_factor(node, deviation) and node not in in_mean
             is_first = node is next(other for other in in_deviation if other not in in_mean) if is_level else False
             found[node].add("level" if is_first else "none")
-    linear, factors, levels = ({n.label for n, roles in found.items() if roles == {r}} for r in ("linear", "factor", "level"))
+    linear, factors, levels = (
+        {n.label for n, roles in found.items() if roles == {r}} for r in ("linear", "factor", "level")
+    )
     return linear, factors, levels
 
 

@@ -84,4 +84,6 @@ def why_lost(problem: Problem, group: int, values: np.ndarray) -> str:
     i = int(change.argmax())
     grows = abs(states[last, i]) > _BLOW_UP * np.median(np.abs(states[: last + 1, i]))
     how = "blows up" if grows else "makes the rates undefined or too fast to follow"
-    return f"the state {problem.system.states[i]}, which is {states[last, i]:.3g} at t = {records.clock[last]:.4g}, {how}"
+    return (
+        f"the state {problem.system.states[i]}, which is {states[last, i]:.3g} at t = {records.clock[last]:.4g}, {how}"
+    )

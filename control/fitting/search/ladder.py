@@ -127,7 +127,9 @@ class _Search:
         rows, fitted = problem.rows(best.groups), np.full(records.measured.shape, np.nan)
         fitted[rows] = problem.trace(best.solution.values, best.groups, slopes=False).fitted
         left, variation = self._squares(fitted)[best.groups], self._variation[best.groups]
-        return (left / np.where(variation > 0, variation, np.inf)).sum(axis=1) / np.maximum((variation > 0).sum(axis=1), 1)
+        return (left / np.where(variation > 0, variation, np.inf)).sum(axis=1) / np.maximum(
+            (variation > 0).sum(axis=1), 1
+        )
 
     @functools.cached_property
     def _variation(self) -> np.ndarray:
@@ -145,7 +147,13 @@ class _Search:
         return np.add.reduceat(np.where(np.isnan(squares), 0, squares), records.offsets[: -1 : problem.members])
 
     def _descend(
-        self, problem: Problem, starts: np.ndarray, groups: np.ndarray, hits: np.ndarray, gain: Gain = 0.0, **options: Any
+        self,
+        problem: Problem,
+        starts: np.ndarray,
+        groups: np.ndarray,
+        hits: np.ndarray,
+        gain: Gain = 0.0,
+        **options: Any,
     ) -> Minima:
         evaluate, watch = problem.evaluator(groups, gain, options.pop("released", 0.0)), self.plan.watch
         is_whole_fit = len(problem) == 1 and not isinstance(gain, np.ndarray) and not gain
@@ -167,7 +175,9 @@ class _Search:
                 owners, hits = np.concatenate([minima.groups, owners]), np.concatenate([minima.hits, hits])
             race = None if self.thorough or found is not None else owners
             iterations = 30 if gain else 50
-            minima = self._descend(self.rough, starts, owners, hits, gain, tolerance=1e-4, iterations=iterations, race=race)
+            minima = self._descend(
+                self.rough, starts, owners, hits, gain, tolerance=1e-4, iterations=iterations, race=race
+            )
             minima = minima.distinct(self.unknowns, max(_FINALISTS, count // 4), 1e-2)
             self._note_floors(minima.best(), rung)
         assert minima is not None
@@ -229,5 +239,7 @@ class _Search:
             return ends
         lost = minima.take(drifted)
         for gain in self.gains[-3:].tolist():
-            lost = self._descend(self.exact, lost.solution.values, lost.groups, lost.hits, gain, damping=1e-6, iterations=50)
+            lost = self._descend(
+                self.exact, lost.solution.values, lost.groups, lost.hits, gain, damping=1e-6, iterations=50
+            )
         return ends.joined(lost)

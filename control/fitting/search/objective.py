@@ -13,8 +13,8 @@ import numpy as np
 from ....surrogate.support.devices import float64, on_cpu
 from ....surrogate.support.errors import InputError
 from ..least_squares import Solution
-from .minima import Minima
 from ..problem import Problem
+from .minima import Minima
 
 with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
     import jaxopt

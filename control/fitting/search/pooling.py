@@ -33,7 +33,7 @@ def pooled(plan: Plan, separate: Minima, shared: np.ndarray) -> list[Solution]:
             iterations=200 if problem is plan.exact else 40,
             watch=lambda costs: plan.watch(None if gain else costs.reshape(-1, size).sum(axis=1)),
         )
-        return _distinct([ends.take(slice(first, first + size)) for first in range(0, len(starts), size)], tolerance)
+        return distinct_joint_minima(ends, size, tolerance)
 
     candidates = _candidates(plan, separate.solution)
     starts = led = np.where(shared, candidates[:, None], separate.solution.values).reshape(-1, len(shared))
@@ -65,6 +65,11 @@ def _candidates(plan: Plan, own: Solution) -> np.ndarray:
     median = np.nanmedian(np.where(informed, own.values, np.nan), axis=0)
     picked = np.where(informed, own.values, median)[np.random.default_rng(plan.seed).permutation(len(informed))[:half]]
     return np.vstack([median, picked, plan.exact.unknowns.starts(half, plan.seed)])
+
+
+def distinct_joint_minima(ends: Solution, size: int, tolerance: float) -> list[Solution]:
+    """Best first, of those that each `size` rows of `ends` stand for."""
+    return _distinct([ends.take(slice(first, first + size)) for first in range(0, len(ends.cost), size)], tolerance)
 
 
 def _distinct(ends: list[Solution], tolerance: float) -> list[Solution]:

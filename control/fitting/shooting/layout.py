@@ -43,7 +43,9 @@ class Layout:
     def columns(self) -> list[str]:
         system = self.system
         formulas = [*system.initial.values(), *system.doses.values(), *self._output_nodes, *system.previous.values()]
-        noise = [name for output in self.outputs if output in system.spec.noise for name in self.noise.columns_of(output)]
+        noise = [
+            name for output in self.outputs if output in system.spec.noise for name in self.noise.columns_of(output)
+        ]
         return list(dict.fromkeys([*system.columns_in(formulas), *noise]))
 
     @property

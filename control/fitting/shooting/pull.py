@@ -29,7 +29,9 @@ class Target(NamedTuple):
     gain: Node
 
 
-def pulled(x: Sequence[Node], targets: Sequence[Target], scales: Sequence[Node], positive: Sequence[Node]) -> list[Node]:
+def pulled(
+    x: Sequence[Node], targets: Sequence[Target], scales: Sequence[Node], positive: Sequence[Node]
+) -> list[Node]:
     """The state variables `x` after each target in turn. `positive` flags the states that cannot be negative."""
     state = list(x)
     for target in targets:

@@ -193,7 +193,9 @@ class Pass:
         amounts, x = self._at(x, list(system.doses.values())), self._here(x)
         for name, amount, flag in zip(system.doses, amounts, row["boluses"], strict=True):
             x[system.states.index(name)] += _if(self.at_row * flag, amount, 0)
-        by_channel = [amount for amount, count in zip(amounts, self.layout.infusions, strict=True) for _ in range(count)]
+        by_channel = [
+            amount for amount, count in zip(amounts, self.layout.infusions, strict=True) for _ in range(count)
+        ]
         ends, rates = list(state.infusion_ends), list(state.infusion_rates)
         for i, (amount, flag) in enumerate(zip(by_channel, row["infusions"], strict=True)):
             ends[i] = _if(self.at_row * flag, self.now + amount / self._field("rate"), ends[i])
@@ -238,7 +240,9 @@ class Pass:
         }
         inside = ONE if flow.domain is None else _if(duration, flow.domain.indicator(arguments), 1)
         given = arguments | {"step": state.step}
-        values = {old: new for group, nodes in program.inputs.items() for old, new in zip(nodes, given[group], strict=True)}
+        values = {
+            old: new for group, nodes in program.inputs.items() for old, new in zip(nodes, given[group], strict=True)
+        }
         program = replace(program.substituted(values), resumable=False)
         x = [_if(inside, value, math.nan) for value in program.outputs["x"][: len(self.x)]]
         return program, replace(following, x=x, step=list(program.outputs.get("step", ())))

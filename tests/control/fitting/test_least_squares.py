@@ -25,7 +25,9 @@ def test_bounded_linear_problems_with_shared_unknowns(shared):
     assert ends.converged.all()
     names, columns = np.unique(np.where(mask, np.arange(4), np.arange(12).reshape(3, 4)), return_inverse=True)
     for rows in np.arange(problems * blocks).reshape(problems, blocks):
-        joint = np.vstack([matrices[row] @ np.eye(len(names))[own] for row, own in zip(rows, columns.reshape(3, 4), strict=True)])
+        joint = np.vstack(
+            [matrices[row] @ np.eye(len(names))[own] for row, own in zip(rows, columns.reshape(3, 4), strict=True)]
+        )
         bounds = UNKNOWNS.low[names % 4], UNKNOWNS.high[names % 4]
         best = optimize.lsq_linear(joint, targets[rows].ravel(), bounds, method="bvls").x
         assert ends.values[rows].ravel() == approx(best[columns.ravel()], abs=1e-5)

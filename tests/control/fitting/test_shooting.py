@@ -30,7 +30,9 @@ def require_curve(problem, values, exact, step=1e-6):
 
 
 def test_normal_equations_are_those_of_the_residuals():
-    system = System({"x": "-k*x"}, outputs={"y": "s*x^2"}, parameters={"k": (0.1, 2), "s": (1, 5)}, states={"x": (1, 3)})
+    system = System(
+        {"x": "-k*x"}, outputs={"y": "s*x^2"}, parameters={"k": (0.1, 2), "s": (1, 5)}, states={"x": (1, 3)}
+    )
     random, lengths = np.random.default_rng(0), [3, 9, 5]
     times = [np.append(0, np.sort(random.uniform(0, 3, length - 1))) for length in lengths]
     table = {"id": np.repeat([0, 1, 2], lengths), "t": np.concatenate(times), "y": random.uniform(size=sum(lengths))}
