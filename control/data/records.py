@@ -58,13 +58,6 @@ class Records:
     def observations(self) -> np.ndarray:
         return np.add.reduceat(np.isfinite(self.measured).sum(axis=1), self.offsets[:-1])
 
-    @cached_property
-    def packed(self) -> np.ndarray:
-        """Each row as the kernels read it: clock, duration, inputs, slopes, measurements, weights."""
-        present = np.isfinite(self.measured)
-        parts = self.clock, self.duration, self.inputs, self.slopes, np.where(present, self.measured, 1)
-        return np.ascontiguousarray(np.column_stack([*parts, present * self.weights**2]))
-
     def rows(self, groups: np.ndarray) -> np.ndarray:
         lengths = np.diff(self.offsets)[groups]
         return np.arange(lengths.sum()) + np.repeat(self.offsets[groups] - (np.cumsum(lengths) - lengths), lengths)

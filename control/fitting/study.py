@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from ...surrogate.model.scope import require_known
 from ...surrogate.model.system import System
 from ...surrogate.support.errors import InputError, shorten
 from ..data.dataset import Dataset, arrange, column_names
+from ..data.petab import is_petab
 from ..data.table import read_table
 from .links import Labelling, linked, read_labellings
 from .noise import noise_model, without_noise
@@ -39,16 +40,18 @@ class Study:
 
 def loaded(model: Any) -> Any:
     """The model that a path or a built-in name stands for. Anything else is returned as it is."""
-    return System.load(model) if isinstance(model, str | os.PathLike) else model
+    return System.load(model) if isinstance(model, str | os.PathLike) and not is_petab(model) else model
 
 
 def is_ordinary(model: Any) -> bool:
-    """Whether this is a `System`, or a flow map of one."""
-    return isinstance(getattr(model, "system", model), System)
+    """Whether this is a `System`, a flow map of one, or a PEtab problem."""
+    return is_petab(model) or isinstance(getattr(model, "system", model), System)
 
 
-def prepare(model: Any, data: Any, options: FitOptions) -> Study:
-    """`model` is a `System`, a flow map or a model file."""
+def prepare(model: Any, data: Any, options: FitOptions, sampling: bool = False) -> Study:
+    """`model` is a `System`, a flow map, a model file or a PEtab problem, whose default priors serve `sampling`."""
+    if is_petab(model):
+        return _from_petab(model, data, options, sampling)
     model = loaded(model)
     if not is_ordinary(model):
         raise InputError(f"Expected a System, a surrogate or a model file of ordinary equations, not {shorten(model)}.")
@@ -75,6 +78,18 @@ def prepare(model: Any, data: Any, options: FitOptions) -> Study:
     if unmeasured and table.unused():
         study.notes.append(f"No data for {_listed(unmeasured)}. Columns not used: {_listed(table.unused())}.")
     return study
+
+
+def _from_petab(model: Any, data: Any, options: FitOptions, sampling: bool) -> Study:
+    from ..data.petab.problem import read_petab
+
+    settled = {"group", "shared", "by", "sigma", "inputs", "t0", "steady_start", "reading"} & set(options.changed())
+    for name in [*["table"] * (data is not None), *sorted(settled)]:
+        raise InputError(f"A PEtab problem has its own data and experiments; leave out the {name} option or argument.")
+    petab = getattr(model, "petab", None) or read_petab(model)
+    if len(petab.dataset.labels) > 1:
+        options = replace(options, group="experiment", shared=("all",))
+    return from_dataset(fitted_system(petab.system_to_fit(sampling), options), petab.dataset, options)
 
 
 def fitted_system(system: System, options: FitOptions) -> System:

@@ -5,4 +5,7 @@ from typing import Any
 
 
 def is_petab(model: Any) -> bool:
-    return isinstance(model, str | os.PathLike) and os.fspath(model).lower().endswith((".yaml", ".yml"))
+    """Whether this is the path of a PEtab problem, or what `load_petab` gave."""
+    if isinstance(model, str | os.PathLike):
+        return os.fspath(model).lower().endswith((".yaml", ".yml"))
+    return hasattr(model, "petab")
