@@ -7,7 +7,7 @@ import functools
 import numpy as np
 
 from ....surrogate.native.executable import Executable
-from ....surrogate.symbolic.graph import Node, apply, minimum
+from ....surrogate.symbolic.graph import ZERO, Node, apply, minimum
 from ....surrogate.symbolic.procedure import (
     Array,
     Entry,
@@ -19,6 +19,7 @@ from ....surrogate.symbolic.procedure import (
     leave,
     local,
     loop,
+    outer,
     run,
     scratch,
     table,
@@ -32,6 +33,8 @@ from .stages import Stage
 
 # Trajectories that run side by side, if each takes one lane and if it takes several. They fit the first cache.
 _BLOCK, _BLOCK_OF_WIDE = 32, 8
+# Up to this many channels times unknowns, each has code of its own, with no table of indices to look up.
+_MOST_WRITTEN_OUT = 48
 # More passes than any table within the limits needs.
 _MOST_PASSES = 2**40
 
@@ -71,6 +74,7 @@ class Shooting:
         self.sizes = {name: len(nodes) for name, nodes in {**program.inputs, **program.outputs}.items()}
         self.width = len(self.sensitivities.columns)
         self.block = _BLOCK if self.width == 1 else _BLOCK_OF_WIDE
+        self.is_small = not layout.linked and self.sizes["scores"] * layout.unknowns <= _MOST_WRITTEN_OUT
         self.link_columns = [program.inputs["row"].index(node) for node in row.row["links"]]
 
     def shoot(
@@ -168,7 +172,7 @@ class Shooting:
 
     def _collect(self, lane: Index, sums: Array, seen: Array, slopes: Array, place: Node) -> None:
         """Adds one trajectory's row to its sums. With a `place` of 0 or more, also writes its trace."""
-        lanes, q, outputs = self.lanes, self.layout.unknowns, len(self.layout.outputs)
+        lanes, q = self.lanes, self.layout.unknowns
         sums[:2] += lanes["totals"][:, lane]
         with when(place > -1):
             seen[as_index(place)] = lanes["seen"][:, lane]
@@ -177,34 +181,52 @@ class Shooting:
         gradient, curvature = sums[2 : 2 + q], sums[2 + q :].reshape(q, q)
         for slot, column in zip(self.layout.linked, self.link_columns, strict=True):
             self.sources[slot] = lanes["row"][column, lane]
-        with loop(self.sizes["scores"]) as channel:
-            score, information = lanes["scores"][channel, lane], lanes["information"][channel, lane]
-            counts, traced = information + abs(score) > 0, (slopes.shape[0] > 0) & (channel < outputs)
-            with when(counts | traced):
-                slope = self._slope(channel, lane)
-                with when(traced):
-                    slopes[as_index(place)].reshape(outputs, q)[channel] = slope
-                with when(counts):
-                    gradient += score * slope
+        if self.is_small:
+            for channel in range(self.sizes["scores"]):
+                self._add_channel(channel, lane, gradient, curvature, slopes, place)
+        else:
+            with loop(self.sizes["scores"]) as index:
+                self._add_channel(index, lane, gradient, curvature, slopes, place)
+
+    def _add_channel(
+        self, channel: Index | int, lane: Index, gradient: Array, curvature: Array, slopes: Array, place: Node
+    ) -> None:
+        q, outputs = self.layout.unknowns, len(self.layout.outputs)
+        score, information = self.lanes["scores"][channel, lane], self.lanes["information"][channel, lane]
+        counts, traced = information + abs(score) > 0, (slopes.shape[0] > 0) & (channel < outputs)
+        with when(counts | traced):
+            slope = self._slope(channel, lane)
+            with when(traced):
+                slopes[as_index(place)].reshape(outputs, q)[Index.of(channel)] = slope
+            with when(counts):
+                gradient += score * slope
+                if self.is_small:
+                    curvature += outer(information * slope, slope)
+                else:
                     with loop(q) as j, when(abs(slope[j]) > 0):
                         curvature[j] += (information * slope[j]) * slope
 
-    def _slope(self, channel: Index, lane: Index) -> Array:
-        """The derivatives of a channel in all unknowns."""
-        slope, columns, direct_slots = scratch(self.layout.unknowns), *self._slot_tables()
-        slope[:] = 0
+    def _slope(self, channel: Index | int, lane: Index) -> Array:
+        """The derivatives of a channel in all unknowns. Padding has a slope of 0, and so may go to any slot."""
+        slope, q = scratch(self.layout.unknowns), self.layout.unknowns
+        columns, direct_slots = np.maximum(self.sensitivities.columns, 0), self.sensitivities.direct_slots
+        count, direct_count = columns.shape[1], direct_slots.shape[1]
+        if isinstance(channel, int):
+            entries = [ZERO] * q
+            for (part, i), slot in np.ndenumerate(columns):
+                entries[slot] += self.lanes["slopes"][count * channel + i, lane + part]
+            for i, slot in enumerate(direct_slots[channel]):
+                entries[slot] += self.lanes["direct"][direct_count * channel + i, lane]
+            return slope.assign(entries)
 
         def add(slot: Node, value: Node) -> None:
             slope[as_index(self.sources[as_index(slot)])] += value
 
-        if count := columns.shape[1]:
-            with loop(self.width) as part, loop(count) as i:
-                add(table(columns)[part, i], self.lanes["slopes"][count * channel + i, lane + part])
-        if count := direct_slots.shape[1]:
-            with loop(count) as i:
-                add(table(direct_slots)[channel, i], self.lanes["direct"][count * channel + i, lane])
+        slope[:] = 0
+        if count:
+            with loop(self.width) as part, loop(count) as j:
+                add(table(columns)[part, j], self.lanes["slopes"][count * channel + j, lane + part])
+        if direct_count:
+            with loop(direct_count) as j:
+                add(table(direct_slots)[channel, j], self.lanes["direct"][direct_count * channel + j, lane])
         return slope
-
-    def _slot_tables(self) -> tuple[np.ndarray, np.ndarray]:
-        """Padding has a slope of 0, and so may go to any slot."""
-        return np.maximum(self.sensitivities.columns, 0), self.sensitivities.direct_slots
