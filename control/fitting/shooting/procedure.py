@@ -197,7 +197,7 @@ class Shooting:
         with when(counts | traced):
             slope = self._slope(channel, lane)
             with when(traced):
-                slopes[as_index(place)].reshape(outputs, q)[Index.of(channel)] = slope
+                slopes[as_index(place)].reshape(outputs, q)[as_index(Index.of(channel).real, outputs)] = slope
             with when(counts):
                 gradient += score * slope
                 if self.is_small:
