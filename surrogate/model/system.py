@@ -9,7 +9,7 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -96,10 +96,10 @@ class System:
     def _read_dynamics(self) -> None:
         """The tables that define the flow map."""
         states, parameters = ([variable(name) for name in names] for names in (self.states, self.parameters))
-        rates = [self.names[f"{state}'"] for state in self.states]
-        if len(ordered(rates)) > MAX_OPERATIONS:
+        self.written_rates = [self.names[f"{state}'"] for state in self.states]
+        if len(ordered(self.written_rates)) > MAX_OPERATIONS:
             raise InputError(f"[equations] may hold {MAX_OPERATIONS:,} operations; reduce the model.")
-        rates = without_false_poles(states, rates)
+        rates = without_false_poles(states, self.written_rates)
         self.events = parse_events(self.spec.events, self.names, self.states, parameters)
         used = set(free_variables([*rates, *(node for event in self.events for node in event.formulas())]))
         self._refuse_setpoints(used)
@@ -128,15 +128,11 @@ class System:
         self.delays = {key: self._delay(key, text) for key, text in spec.delays.items()}
 
     @classmethod
-    def load(cls, model: PathLike) -> Any:
+    def load(cls, model: PathLike) -> System:
         """Reads a built-in model by name, or a model file. One with a [space] table gives an `Evolution`."""
-        path = model_path(model)
-        tables = read_model_file(path)
-        if "space" in map(str.lower, tables):
-            from ..pde.model import Evolution
+        from ..api import load_model
 
-            return Evolution.from_dict(tables, path.stem)
-        return cls.from_dict(tables, path.stem)
+        return cast(System, load_model(model))
 
     @classmethod
     def from_dict(cls, tables: Mapping[str, Any], name: str = "model") -> System:

@@ -94,7 +94,7 @@ def _guarded_quotient(top: Node, bottom: Node, states: Sequence[Node]) -> Node |
     varying, steady = ([f for f in _factors(u) if (f in moving) is side] for side in (True, False))
     above = _factors(top)
     for i, factor in enumerate(above if len(varying) == 1 else ()):
-        if ratio := _ratio(factor, varying[0]):
+        if ratio := constant_ratio(factor, varying[0]):
             rest = math.prod([*above[:i], *above[i + 1 :]], start=ONE)
             return rest * (ratio / weight) / math.prod(steady, start=ONE) * _bernoulli(u)
     return None
@@ -115,7 +115,8 @@ def _factors(node: Node) -> list[Node]:
     return found + pending
 
 
-def _ratio(a: Node, b: Node) -> float | None:
+def constant_ratio(a: Node, b: Node) -> float | None:
+    """`a / b`, if the two are the same sum but for a factor."""
     first, second = linear_form({a: 1}), linear_form({b: 1})
     if not first or first.keys() != second.keys():
         return None

@@ -52,3 +52,7 @@ def either(first: Node, second: Node) -> Node:
 
 def negation(condition: Node) -> Node:
     return where(condition, 0, 1)
+
+
+def sign(x: Node) -> Node:
+    return if_less(x, 0, -1, if_less(0, x, 1, 0))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import partial, reduce
 
 from ..support.errors import InputError, shorten, suggest
-from .conditions import COMPARISONS, both, either, negation, where
+from .conditions import COMPARISONS, both, either, negation, sign, where
 from .graph import Node, absolute, apply, constant, if_less, maximum, minimum
 from .operations import ELEMENTARY
 
@@ -44,7 +44,7 @@ FUNCTIONS: Functions = {
     "log10": (lambda x: apply("log", x) / math.log(10), 1),
     "log2": (lambda x: apply("log", x) / math.log(2), 1),
     "abs": (absolute, 1),
-    "sign": (lambda x: if_less(x, 0, -1, if_less(0, x, 1, 0)), 1),
+    "sign": (sign, 1),
     "min": (lambda *args: reduce(minimum, args), None),
     "max": (lambda *args: reduce(maximum, args), None),
     "wrap": (wrap, 1),
@@ -134,9 +134,9 @@ class _Parser:
         while self.take(_NOT):
             negations += 1
         left, links = self.sum(), []
-        while sign := self.take(*COMPARISONS):
+        while symbol := self.take(*COMPARISONS):
             right = self.sum()
-            links.append(COMPARISONS[sign](left, right))
+            links.append(COMPARISONS[symbol](left, right))
             left = right
         result = reduce(lambda rest, link: both(link, rest), reversed(links)) if links else left
         for _ in range(negations):
@@ -145,22 +145,22 @@ class _Parser:
 
     def sum(self) -> Node:
         result = self.product()
-        while sign := self.take("+", "-"):
-            result = _finite(apply("add" if sign == "+" else "sub", result, self.product()))
+        while symbol := self.take("+", "-"):
+            result = _finite(apply("add" if symbol == "+" else "sub", result, self.product()))
         return result
 
     def product(self) -> Node:
         result = self.signed_power()
-        while sign := self.take("*", "/"):
-            result = _finite(apply("mul" if sign == "*" else "div", result, self.signed_power()))
+        while symbol := self.take("*", "/"):
+            result = _finite(apply("mul" if symbol == "*" else "div", result, self.signed_power()))
         return result
 
     def signed_power(self) -> Node:
         self.depth += 1
         if self.depth > MAX_DEPTH:
             raise InputError(f"a formula may nest {MAX_DEPTH} deep; split it into [definitions].")
-        if sign := self.take("+", "-"):
-            result = self.signed_power() if sign == "+" else -self.signed_power()
+        if symbol := self.take("+", "-"):
+            result = self.signed_power() if symbol == "+" else -self.signed_power()
         else:
             result = _finite(self.atom())
             if self.take("**", "^"):
