@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from .estimation.estimator import Estimator as Estimator
     from .fitting.fit import fit as fit
     from .fitting.result import FitResult as FitResult
-    from .planning.planner import MPC as MPC
-    from .planning.planner import Status as Status
+    from .planning.mpc import MPC as MPC
+    from .planning.mpc import Status as Status
     from .prior import load_prior as load_prior
 
 _MODULES = {
@@ -22,8 +22,8 @@ _MODULES = {
     "Episode": "episodes",
     "Estimator": "estimation.estimator",
     "FitResult": "fitting.result",
-    "MPC": "planning.planner",
-    "Status": "planning.planner",
+    "MPC": "planning.mpc",
+    "Status": "planning.mpc",
     "fit": "fitting.fit",
     "load_prior": "prior",
     "run_episodes": "episodes",

@@ -2,12 +2,15 @@
 
 import abc
 import contextlib
+import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
+from ..envs.plants import Draw
 from ..envs.vector import ModelVectorEnv
 from ..surrogate.model.system import System
 from ..surrogate.model.task import task_of
@@ -16,12 +19,24 @@ from ..surrogate.support.errors import InputError, shorten
 Film = Callable[[np.ndarray], None] | None
 
 
+class PlantChoice(NamedTuple):
+    """Which plants to run: the model's own, or those of a Gymnasium id. The last four are for the model's own."""
+
+    env: str | None
+    steps: int | None
+    draw: Draw
+    parameters: Mapping[str, float] | None
+    state: Mapping[str, float] | None
+    schedule: Mapping[str, np.ndarray]
+
+
 class Batch(abc.ABC):
     """Arrays have a row for each plant, and are NaN where the environment does not tell."""
 
     def __init__(self, system: System, count: int) -> None:
         sizes = system.outputs, system.states, system.parameters, task_of(system).constraints
         self.observations, self.states, self.parameters, self.excess = (np.full((count, len(s)), np.nan) for s in sizes)
+        self.sides = self.excess.copy()  # the largest size so far of the two sides of each constraint
         self.running = np.ones(count, bool)
 
     @abc.abstractmethod
@@ -30,24 +45,16 @@ class Batch(abc.ABC):
 
 
 @contextlib.contextmanager
-def open_batch(
-    system: System,
-    env: str | None,
-    seeds: Sequence[int],
-    steps: int | None,
-    known: Mapping[str, float] | None,
-    options: dict[str, Any],
-    film: Film,
-) -> Iterator[Batch]:
-    mode = "rgb_array" if film else None
+def open_batch(system: System, choice: PlantChoice, seeds: Sequence[int], film: Film) -> Iterator[Batch]:
+    env, steps, mode = choice.env, choice.steps, "rgb_array" if film else None
     try:
-        spec = gymnasium.spec(env) if env else None
+        spec = _spec(env) if env else None
         plant = System.load(spec.kwargs["model"]) if spec and spec.namespace == "tmpinn" else system
         if spec is None or (spec.namespace == "tmpinn" and _has_same_names(plant, system)):
-            options = options | {"parameters": {**(known or {}), **(options["parameters"] or {})}}
-            yield _OwnBatch(ModelVectorEnv(plant, len(seeds), mode, steps), seeds, options, film)
+            options = {"parameters": choice.parameters, "state": choice.state, "schedule": choice.schedule}
+            yield _OwnBatch(ModelVectorEnv(plant, len(seeds), mode, steps, draw=choice.draw), seeds, options, film)
             return
-        if options["parameters"] or options["state"]:
+        if choice.parameters or choice.state:
             raise InputError(f"{env} draws its own plants; its parameters and start cannot be set from here.")
         steps = steps or spec.max_episode_steps or task_of(system).spec.steps
         with contextlib.ExitStack() as stack:
@@ -56,6 +63,17 @@ def open_batch(
             yield _ForeignBatch(system, envs, seeds, film)
     except gymnasium.error.Error as error:
         raise InputError(f"Gymnasium cannot run {shorten(env)}: {error}") from None
+
+
+def _spec(env: str) -> EnvSpec:
+    """As for `gymnasium.make`, `module:Id` first imports the module that registers the id."""
+    module, _, name = env.rpartition(":")
+    try:
+        if module:
+            importlib.import_module(module)
+    except (ImportError, TypeError) as error:
+        raise InputError(f"Cannot import {shorten(module)} for the environment: {error}. Install it.") from None
+    return gymnasium.spec(name)
 
 
 def _has_same_names(plant: System, model: System) -> bool:
@@ -68,7 +86,6 @@ class _OwnBatch(Batch):
         super().__init__(env.system, len(seeds))
         self._env, self._film = env, film
         self.observations = env.reset(seed=seeds, options=options)[0]
-        self.parameters = env.plants.theta.copy()
         self._look()
 
     def step(self, actions: np.ndarray) -> np.ndarray:
@@ -78,7 +95,9 @@ class _OwnBatch(Batch):
         return rewards
 
     def _look(self) -> None:
-        self.states, self.excess = self._env.plants.x, np.fmax(self.excess, self._env.plants.excess)
+        plants = self._env.plants
+        self.states, self.parameters, self.excess = plants.x, plants.theta, plants.excess
+        self.sides = np.fmax(self.sides, plants.sides)
         if self._film:
             self._film(self._env.frame(0))
 
@@ -89,7 +108,7 @@ class _ForeignBatch(Batch):
         self._envs, self._film = envs, film
         needs = (
             ("observation", envs[0].observation_space, system.outputs),
-            ("action", envs[0].action_space, system.inputs),
+            ("action", envs[0].action_space, system.controls),
         )
         for kind, space, names in needs:
             if not isinstance(space, gymnasium.spaces.Box) or space.low.size != len(names):

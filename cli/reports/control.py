@@ -10,6 +10,15 @@ from ...surrogate.model.system import System
 from ...surrogate.model.task import task_of
 from ..output import print_table
 
+# For each count of an `Episode`: its label, and what the agent did about it.
+_TROUBLES = {
+    "unconverged": ("Not converged", "the best plan so far was used"),
+    "infeasible": ("No feasible plan", "the constraints were broken as little as possible"),
+    "left_domain": ("Outside the ranges", "that part was computed by the solver"),
+    "sensor_faults": ("Faulty readings", "they were missing, frozen or wild, and left out"),
+}
+_SEEDS_SHOWN = 5
+
 
 def summarise(system: System, episodes: Sequence[Episode]) -> dict[str, Any]:
     task, n = task_of(system), len(system.states)
@@ -28,6 +37,7 @@ def summarise(system: System, episodes: Sequence[Episode]) -> dict[str, Any]:
         "final_observations": [episode.observations[-1] for episode in episodes],
         "successes": sum(episode.success for episode in episodes) if task.goal else None,
         "breaches": None if np.isnan(excess).any() else sum(episode.breached for episode in episodes),
+        "breached_seeds": [episode.seed for episode in episodes if episode.breached],
         "worst_excess": {
             name: float(excess[np.array(task.constraint_names) == name].max()) for name in task.constraint_names
         },
@@ -35,14 +45,16 @@ def summarise(system: System, episodes: Sequence[Episode]) -> dict[str, Any]:
             "mean": milliseconds.mean(),
             "median": np.median(milliseconds),
             "p99": np.percentile(milliseconds, 99),
+            "worst": milliseconds.max(),
+            "worst_after_first": 1e3 * max(episode.seconds[1:].max(initial=0) for episode in episodes),
         },
+        "period": task.period,
         "steps": {
             "total": len(milliseconds),
-            "unconverged": sum(episode.unconverged for episode in episodes),
-            "infeasible": sum(episode.infeasible for episode in episodes),
-            "left_domain": sum(episode.left_domain for episode in episodes),
+            **{key: sum(getattr(episode, key) for episode in episodes) for key in ("not_ok", *_TROUBLES)},
         },
         "model_mismatches": sum(not episode.model_fits for episode in episodes),
+        "dead_times": [episode.dead_time for episode in episodes],
         "estimates": [by_name(episode.estimates[-1, n:]) for episode in episodes],
         "standard_errors": [by_name(episode.standard_errors[-1, n:]) for episode in episodes],
         "parameters": [by_name(episode.parameters) for episode in episodes],
@@ -65,16 +77,19 @@ def print_summary(system: System, report: dict[str, Any]) -> None:
     elif report["breaches"] is None:
         rows.append(("Breaches", "not known (the environment does not show its state)"))
     else:
-        rows.append(("Breaches", share(report["breaches"]) if report["breaches"] else "none"))
+        seeds = report["breached_seeds"]
+        listed = ", ".join(map(str, seeds[:_SEEDS_SHOWN])) + ", ..." * (len(seeds) > _SEEDS_SHOWN)
+        rows.append(("Breaches", share(len(seeds)) + f" (seed {listed})" * (count > 1) if seeds else "none"))
         for name, excess in report["worst_excess"].items():
             rows.append((f"  {name}", f"broken by up to {excess:.3g}" if excess > 0 else f"kept by {abs(excess):.3g}"))
     rows.append(("Step time", f"median {times['median']:.3g} ms, 99th percentile {times['p99']:.3g} ms"))
-    notes = (
-        ("Not converged", "unconverged", "the best plan so far was used"),
-        ("No feasible plan", "infeasible", "the constraints were broken as little as possible"),
-        ("Outside the ranges", "left_domain", "that part was computed by the solver"),
-    )
-    rows += [(label, f"{steps[key]} of {steps['total']} steps; {why}") for label, key, why in notes if steps[key]]
+    worst = f"{times['worst']:.3g} ms ({times['worst_after_first']:.3g} ms after the first)"
+    rows.append(("Worst step", f"{worst}; the period is {task.period:.4g} in the model's unit of time"))
+    for key, (label, remedy) in _TROUBLES.items():
+        if steps[key]:
+            rows.append((label, f"{steps[key]} of {steps['total']} steps; {remedy}"))
+    if found := [dead_time for dead_time in report["dead_times"] if dead_time]:
+        rows.append(("Dead time", f"{share(len(found))}; about {np.median(found):.3g} more than [delays] declares"))
     if report["model_mismatches"]:
         rows.append(("Model error", f"{share(report['model_mismatches'])}; the agent learnt it and planned with it"))
     if count == 1:

@@ -26,7 +26,6 @@ from .budget import DEFAULT_ITERATIONS, Budget
 from .formulation import Correction, Formulation
 from .generator import Generator
 from .levels import Rounding, iterations_per_branch
-from .numba_mpc import MPC, Status  # noqa: F401
 from .problem import Problem
 from .restarts import Restarts
 from .sqp import SQP

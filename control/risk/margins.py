@@ -1,119 +1,128 @@
-"""How uncertain each constraint will be along a plan, at the time when it can last be influenced."""
+"""Constraint tightening: the chance constraint `P(g <= 0) >= 1 - risk` becomes `g + z * sd(g) <= 0`.
+
+The standard deviation is that of the closed loop: given the observations that will come in time to act on.
+"""
 
 import math
-from typing import NamedTuple
 
-import numpy as np
-
-from ..compiled import compiled
-from ..estimation.kalman import (
-    CURRENT,
-    LEVEL,
-    Filter,
-    Setup,
-    Window,
-    linearise,
-    process_noise,
-    project,
-    pull_back,
-    sensor_noise,
-    shrink,
-    spread_forward,
+from ...surrogate.symbolic.graph import Condition, Node, maximum, minimum
+from ...surrogate.symbolic.procedure import (
+    Index,
+    Workspace,
+    as_index,
+    largest,
+    local,
+    loop,
+    procedure,
+    scratch,
+    smallest,
+    table,
+    total,
+    when,
 )
-from ..planning.plan import TOLERANCE, Plan, Problem
+from ..estimation.smoother import pull_back
+from ..plant.plant import TOLERANCE
+from .outlook import Outlook
 
-# Periods by which the reaction to an observation is taken to lag.
-_DELAY = 1
-
-
-class Outlook(NamedTuple):
-    """The estimator's model along a plan. Row 1 is the present and lasts no time; row k + 2 is stage k."""
-
-    window: Window
-    points: np.ndarray  # (stages + 2, d)
-    covariance: np.ndarray  # (d, d)
-    spreads: np.ndarray  # (stages, start or end, constraints)
-    ceiling: np.ndarray  # (checks * constraints,): on the margins of the first stage
-    deviations: float  # standard deviations that the risk asks for
+# Periods by which the reaction to an observation is taken to lag, besides any dead time.
+_REACTION = 1
+# A margin is worth planning again for if it has changed by this share, where the plan is this near to it.
+_NOTABLE, _NEAR = 0.05, 10 * TOLERANCE
+# Margins are left as they are while the plan keeps this many of the widest from every constraint ...
+_FAR = 4.0
+# ... and neither that distance nor the variance of the state has changed for the worse by this factor.
+_WORSE = 2.0
 
 
-@compiled
-def tighten(setup: Setup, state: Filter, row: int, outlook: Outlook, problem: Problem, plan: Plan, first: bool) -> bool:
-    """Sets the margins for `plan`, unless they are nearly right where it matters. Returns whether it did."""
-    _follow(setup, state, row, outlook, problem, plan)
-    _forecast(setup, state, outlook)
-    margins, times, spreads, ceiling = problem.margins, problem.times, outlook.spreads, outlook.ceiling
-    each, per_check = len(times), spreads.shape[2]
-    if first:
-        # Early in the first period no input can win a margin back, so none is asked to.
-        for r in range(len(ceiling)):
-            slack = max(margins[0, r] - plan.constraints[0, r], 2 * TOLERANCE)
-            ceiling[r] = slack if r < (each - 1) * per_check else math.inf
-    for setting in range(first, 2):
-        changed = False
-        for k in range(len(margins) if setting else min(len(margins), _DELAY + 2)):
-            for j in range(each):
-                share = times[j] / times[-1]
-                for c in range(per_check):
-                    r = j * per_check + c
-                    spread = (1 - share) * spreads[k, 0, c] + share * spreads[k, 1, c]
-                    wanted = min(outlook.deviations * spread + 2 * TOLERANCE, math.inf if k else ceiling[r])
-                    matters = plan.constraints[k, r] + max(wanted - margins[k, r], 0.0) > -10 * TOLERANCE
-                    changed |= matters and abs(wanted - margins[k, r]) > 0.05 * wanted + TOLERANCE
-                    if setting:
-                        margins[k, r] = wanted
-        if not (setting or changed):
-            return False
-    return True
+class Margins:
+    """`widest` holds each constraint's largest margin at the last forecast. The backup check may raise it."""
 
+    def __init__(self, work: Workspace, outlook: Outlook) -> None:
+        self._outlook, self._planner, self._kalman = outlook, outlook.planner, outlook.bank.kalman
+        self.widest, self._slack_then = work.array("widest", outlook.count), work.array("slack_then", outlook.count)
+        self._variance_then = work.array("variance_then")
+        self._wanted = work.array("wanted_margins", outlook.stages, 2, outlook.count)
 
-@compiled
-def _follow(setup: Setup, state: Filter, row: int, outlook: Outlook, problem: Problem, plan: Plan) -> None:
-    """Linearises the outlook along the plan."""
-    window, points, given = outlook.window, outlook.points, problem.given
-    stages, m, _ = plan.gains.shape
-    n, nz, held = len(state.work) - 2, plan.points.shape[1] - m, window.held
-    for k in range(stages + 2):
-        for i in range(points.shape[1]):
-            points[k, i] = plan.points[max(k - 1, 0), i] if i < n else state.points[row, i]
-        for i in range(m):
-            window.inputs[k, n + i] = plan.points[max(k - 2, 0), nz + i]
-        window.inputs[k, held - 1] = given[nz] + max(k - 2, 0) * problem.times[-1]
-        for i in range(len(setup.low) - n, window.inputs.shape[1] - held):
-            window.inputs[k, held + i] = given[nz + 1 + i]
-    linearise(setup, window, points, n, 0, stages + 1)
+    def reset(self) -> None:
+        self.widest[:] = math.inf
 
+    @procedure
+    def may_matter(self) -> Condition:
+        """False where the plan is so far from every constraint that a new forecast would be wasted."""
+        matters = local(self._state_variance() > _WORSE * self._variance_then.value)
+        with loop(self._outlook.count) as c:
+            slack = self._slack(c)
+            is_far = (slack > _FAR * self.widest[c] + _NEAR) & (_WORSE * slack > self._slack_then[c])
+            matters.value = is_far.choose(matters.value, 1)
+        return matters.value > 0
 
-@compiled
-def present_covariance(state: Filter, covariance: np.ndarray) -> None:
-    for i in range(len(covariance)):
-        for j in range(len(covariance)):
-            covariance[i, j] = state.covariances[CURRENT, i, j]
+    def apply(self) -> None:
+        """Gives the planner the margins of the last forecast."""
+        self._planner.margins[...] = self._wanted
 
+    def have_changed(self) -> Condition:
+        """Whether the last forecast differs from the planner's margins where that bears on today's action."""
+        changed = local()
+        with loop(as_index(self._lag() + 2, self._outlook.stages + 1)) as k, loop(self._outlook.count) as c:
+            wanted = self._wanted[k, 1, c]
+            growth = wanted - self._planner.margins[k, 1, c]
+            is_near = self._planner.excess(k, c) + maximum(growth, 0) > -_NEAR
+            changed.value = (is_near & (abs(growth) > _NOTABLE * wanted + TOLERANCE)).choose(1, changed.value)
+        return changed.value > 0
 
-@compiled
-def _forecast(setup: Setup, state: Filter, outlook: Outlook) -> None:
-    """Each spread is given the observations up to `_DELAY` periods before its stage: later ones come too late."""
-    covariance, spreads, work, level = outlook.covariance, outlook.spreads, state.work, state.numbers[CURRENT, LEVEL]
-    stages, n, d, full = len(spreads), len(work) - 2, len(covariance), len(setup.low)
-    transitions, sensors = outlook.window.transitions, outlook.window.sensors
-    outputs, sensed = setup.noise.shape[1], sensors.shape[1] // (full + 1)
-    present_covariance(state, covariance)
-    for k in range(stages):
-        known = max(k - _DELAY, 0) + 1
-        if known > 1:
-            spread_forward(setup, transitions, known, n, level, covariance, work)
-            for j in range(outputs):
-                variance = project(sensors, known, sensed + j * full, covariance, work)
-                shrink(covariance, work, variance + sensor_noise(setup.noise, j, sensors[known, j]))
-        for end in range(2):
-            for c in range(spreads.shape[2]):
-                variance = 0.0
-                for a in range(d):
-                    work[1, a] = sensors[k + end + 1, sensed + (outputs + c) * full + a]
-                for row in range(k + end + 1, known, -1):
-                    for i in range(n):
-                        variance += work[1, i] ** 2 * process_noise(transitions, row, n, i, level)
-                    pull_back(transitions, row, n, full, work[1], work[0])
-                variance += project(work, 1, 0, covariance, work)
-                spreads[k, end, c] = math.sqrt(variance) if variance < math.inf else 0.0
+    @procedure
+    def forecast(self) -> None:
+        """Works out the margins for the planner's present plan."""
+        self._outlook.follow_plan()
+        self._follow_covariance()
+        self._variance_then.value = self._state_variance()
+        with loop(self._outlook.count) as c:
+            self.widest[c], self._slack_then[c] = largest(self._wanted[:, :, c]), self._slack(c)
+
+    def _follow_covariance(self) -> None:
+        """Runs the filter's covariance along the plan, `lag` rows behind the stage whose margins it gives."""
+        outlook, kalman, width = self._outlook, self._kalman, self._outlook.width
+        lag, first_arrival = self._lag(), smallest(self._planner.arrival)
+        gain = scratch(kalman.sizes.estimated)
+        outlook.rewind()
+        with loop(outlook.stages) as k:
+            observed = as_index(k - lag, outlook.stages)
+            with when(observed > 0):
+                kalman.predict_covariance(observed, width)
+                with loop(kalman.sizes.outputs) as j, when(outlook.bank.sensors.will_read(j)):
+                    kalman.condition(observed, j, width, 0.0, gain)
+            with loop(2) as end, loop(outlook.count) as c:
+                margin = outlook.margin(self._variance(k + end, c, observed, width))
+                # Until today's action arrives no input can win a margin back, so none is asked to.
+                slack = maximum(-outlook.excess[k + end, c] - 2 * TOLERANCE, 0)
+                self._wanted[k, end, c] = (k + end > first_arrival).choose(margin, minimum(margin, slack))
+
+    def _variance(self, row: Index, c: Index, observed: Index, width: Index) -> Node:
+        """Of constraint c at `row`, given the observations up to the row `observed`, where the covariance stands."""
+        outlook, model, sizes = self._outlook, self._outlook.model, self._kalman.sizes
+        slopes, variance = scratch(sizes.estimated), local()
+        outlook.load_slopes(row, c, slopes)
+        with loop(observed + 1, row + 1, reverse=True) as k:
+            variance.value += total(slopes[: sizes.modelled] ** 2 * model.process_noise[k])
+            variance.value += self._kalman.belief.level.value * total(
+                (slopes[: sizes.states] * model.step_sizes[k]) ** 2
+            )
+            pull_back(model, k, width, slopes)
+        return variance.value + outlook.variance(slopes, width)
+
+    def _lag(self) -> Node:
+        bank = self._outlook.bank
+        return _REACTION + smallest(self._planner.arrival) + bank.track(bank.choice).dead_time.value
+
+    @procedure
+    def _slack(self, c: Index) -> Node:
+        worst = local(-math.inf)
+        with loop(self._outlook.stages) as k:
+            worst.value = maximum(self._planner.excess(k, c), worst.value)
+        return -worst.value
+
+    @procedure
+    def _state_variance(self) -> Node:
+        """Summed over the states, in typical steps."""
+        steps = self._outlook.model.plant.scales.steps
+        return total(self._outlook.start_covariance.diagonal()[: len(steps)] * table(steps**-2.0))
