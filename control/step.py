@@ -5,6 +5,7 @@ import functools
 from ..surrogate.native.executable import Executable
 from ..surrogate.symbolic.graph import Node
 from ..surrogate.symbolic.procedure import Entry, Index, Module, Workspace, as_index, leave, loop, when
+from .estimation.bank import Hypothesis
 from .estimation.estimator import Estimation
 from .estimation.model_error import ModelError
 from .planning.planner import Planner
@@ -95,7 +96,8 @@ class Controller:
                     leave()
                 margins.apply()
                 planner.improve()
-            with when(self._backup.find_share() > 0):
+            # The backup looks far ahead with no feedback, which only a model that fits can do.
+            with when(self.bank.choice.equals(Hypothesis.NOMINAL)), when(self._backup.find_share() > 0):
                 planner.try_action(self._backup.action)
 
 

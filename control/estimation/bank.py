@@ -173,8 +173,12 @@ class FilterBank:
 
     def _start_window(self) -> None:
         self.window.row.value = 0
+        dead_time = self.track(Hypothesis.BIAS).dead_time.value
         with loop(len(Hypothesis)) as hypothesis:
-            with when((self.chosen.value > 0.5) & (self.scores[hypothesis] < _FALLBACK_SCORE)):
+            # At rest a dead time does not show, and a filter without it must not win on that account.
+            disagrees = abs(self.track(hypothesis).dead_time.value - dead_time) > 0
+            is_outdated = (self.scores[hypothesis] < _FALLBACK_SCORE) | (disagrees & self.choice.equals(Hypothesis.BIAS))
+            with when((self.chosen.value > 0.5) & is_outdated):
                 self._start_over(hypothesis)
             self.window.restart(self._tracks[hypothesis])
 
@@ -200,12 +204,14 @@ class FilterBank:
         with when(hypothesis.equals(Hypothesis.NOMINAL)):
             belief.covariance[modelled:], belief.covariance[:, modelled:] = 0, 0
             belief.mean[modelled:], track.point[modelled:] = 0, 0
-            belief.level.value = track.dead_time.value = 0
+            belief.level.value = 0
+            # A plant with a dead time is not the nominal one.
+            self.scores[hypothesis] = (track.dead_time.value > 0).choose(-math.inf, _RESTART_SCORE)
         with otherwise():
             # The biases have stood in for the other weights, and must be free to hand over to them.
             belief.covariance.diagonal()[modelled:] += self._doubt[modelled:]
             belief.covariance.diagonal()[modelled:biased] += belief.mean[modelled:biased] ** 2
-        self.scores[hypothesis] = _RESTART_SCORE
+            self.scores[hypothesis] = _RESTART_SCORE
         self.window.restart(track.packed)
 
     @procedure

@@ -34,6 +34,8 @@ _TREND_RATE = 0.2
 _TREND_VARIANCE = _TREND_RATE / (2 - _TREND_RATE)
 # A state jumps by at most a thousand typical steps at once.
 _LARGEST_JUMP = 1e6
+# A jump may be the first period of a lasting push, so the level rises to this share of its variance.
+_JUMP_SHARE = 0.1
 # The variance of rounding to float32, in which environments often give their observations.
 _FLOAT32 = 1e-13
 
@@ -157,9 +159,9 @@ class KalmanFilter:
             with when(~is_finite(innovation * innovation + variance)):
                 next_pass()
             square = innovation * innovation / variance
-            bounded = minimum(maximum(innovation * apply("rsqrt", variance), -3), 3)
-            belief.trends[j] = trend = belief.trends[j] + _TREND_RATE * (bounded - belief.trends[j])
-            surprise.value = maximum(surprise.value, maximum(square, trend * trend / _TREND_VARIANCE))
+            bounded, trend = minimum(maximum(innovation * apply("rsqrt", variance), -3), 3), belief.trends[j]
+            belief.trends[j] = trend + _TREND_RATE * (bounded - trend)
+            surprise.value = maximum(surprise.value, maximum(square, bounded * trend / _TREND_VARIANCE))
             seen.value += 1
             with when(square > GATE):
                 reach = variance + total((self.model.output_slopes[k, j, :n] * steps) ** 2)
@@ -167,11 +169,10 @@ class KalmanFilter:
         self._jump.value = jump.value
         belief.covariance.diagonal()[:n] += jump.value * steps**2
         with when((width > self.sizes.modelled) & (seen.value > 0)):
-            # The largest of the two squares for each output has about this mean on white noise, less 0.5.
+            # A little above the mean surprise on white noise, so that the level then falls.
             usual = 2.0 + 1.25 * math.log(self.sizes.outputs)
             level = belief.level.value * apply("exp", _ADAPTATION * (minimum(surprise.value, _MOST_SURPRISE) - usual))
-            # A jump may be the first period of a lasting push.
-            belief.level.value = minimum(maximum(maximum(level, jump.value), LEAST_LEVEL), MOST_LEVEL)
+            belief.level.value = minimum(maximum(maximum(level, _JUMP_SHARE * jump.value), LEAST_LEVEL), MOST_LEVEL)
 
     @procedure
     def _record(self, k: Index) -> None:

@@ -42,7 +42,7 @@ CASES = {
     ),
     "tanks": Case(
         {
-            "equations": {"h": "1.2*u - k*sqrt(h)", "y": "k*sqrt(h) - 0.3*sqrt(y)"},
+            "equations": {"h": "0.1 + 1.1*u - k*sqrt(h)", "y": "k*sqrt(h) - 0.3*sqrt(y)"},
             "states": {"h": (0.1, 16), "y": (0.1, 16)},
             "initial": {"h": 1, "y": 1},
             "parameters": {"k": (0.2, 0.4)},
