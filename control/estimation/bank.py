@@ -177,7 +177,9 @@ class FilterBank:
         with loop(len(Hypothesis)) as hypothesis:
             # At rest a dead time does not show, and a filter without it must not win on that account.
             disagrees = abs(self.track(hypothesis).dead_time.value - dead_time) > 0
-            is_outdated = (self.scores[hypothesis] < _FALLBACK_SCORE) | (disagrees & self.choice.equals(Hypothesis.BIAS))
+            is_outdated = (self.scores[hypothesis] < _FALLBACK_SCORE) | (
+                disagrees & self.choice.equals(Hypothesis.BIAS)
+            )
             with when((self.chosen.value > 0.5) & is_outdated):
                 self._start_over(hypothesis)
             self.window.restart(self._tracks[hypothesis])

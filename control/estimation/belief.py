@@ -64,7 +64,8 @@ def fitted_draws(system: System, prior: Prior, count: int, rng: np.random.Genera
     names = [name for name in system.parameters if name in prior.values]
     if not names:
         raise InputError(f"The prior has none of the parameters of {system.name}; it is of another model.")
-    return dict(zip(names, prior.draws(names, count, rng).T, strict=True))
+    means, covariance = [prior.values[name] for name in names], np.nan_to_num(prior.covariance(names))
+    return dict(zip(names, rng.multivariate_normal(means, covariance, count, "ignore").T, strict=True))
 
 
 def _declared_draws(system: System, low: np.ndarray, high: np.ndarray, rng: np.random.Generator) -> np.ndarray:

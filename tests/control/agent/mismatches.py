@@ -138,7 +138,9 @@ def by_bias_update(name):
 
     def act(y, target):
         bias = y - model.y
-        (u,) = mpc.solve(model.x, model.theta, setpoints={"target": target - bias, "ceiling": CASES[name].ceiling - bias})
+        (u,) = mpc.solve(
+            model.x, model.theta, setpoints={"target": target - bias, "ceiling": CASES[name].ceiling - bias}
+        )
         model.step(u)
         return u
 
