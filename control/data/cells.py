@@ -11,7 +11,7 @@ _BEGINS_AS_VALUE = re.compile(r"(?i)[<>\u2264\u2265=\s]*[-+\u2212]?([.,]?\d|inf(
 _THOUSANDS = {".": re.compile(r"[-+]?[1-9]\d{0,2}([, '\u2019]\d{3})+(\.\d*)?")}
 _THOUSANDS[","] = re.compile(r"[-+]?[1-9]\d{0,2}([. '\u2019]\d{3})+(,\d*)?")
 # What loggers and archives write where there is no value: -99, 9999, -999.99, -999.25 and the like.
-_MISSING_CODE = re.compile(r"(-99|-?999)9*(\.(9+|25))?|-?9\.(9|91|96921)e\+3[67]")
+_MISSING_CODE = re.compile(r"(-99|-?999)9*(\.(9+|25))?|-32768|-?1e\+30|-?9\.(9|91|96921)e\+3[67]")
 
 
 class CellError(ValueError):

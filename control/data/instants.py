@@ -24,7 +24,7 @@ def spelling(cells: Iterable[str]) -> str:
         return "clock"
     if _DURATION.match(first):
         return "duration"
-    if re.fullmatch(r"(1[89]|20)\d\d[01]\d[0-3]\d(T?\d{4}(\d\d)?Z?|\.0)?", first):
+    if re.fullmatch(r"(1[89]|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(T?\d{4}(\d\d)?Z?|\.0)?", first):
         return "date"
     return "date" if _DATE.search(first) and not re.fullmatch(r"\d+(\.\d{3})+(,\d*)?", first) else "number"
 
@@ -44,8 +44,8 @@ def read_dates(cells: pd.Series, order: str | None) -> np.ndarray:
     elif re.fullmatch(r"\d+(\.0)?", first):
         readings = {"": _parsed(cells.str.removesuffix(".0"), _WITHOUT_MARKS[len(first.removesuffix(".0"))])}
     else:
-        # Given no year, pandas would make one up.
-        dated = cells.where(cells.str.contains(r"\d{4}|\d[ -]?[^\W\d]+[ -]?\d\d(?!:)"), "")
+        # pandas would make up a missing year, and guess the order of 01/02/2020.
+        dated = cells.where(cells.str.contains(r"\d{4}|\d[ -]?[^\W\d]+[ -]?\d\d(?!:)") & ~cells.str.match(_FIELDS), "")
         readings = {"": _parsed(dated, "ISO8601" if re.match(r"\d{4}-?\d\d-?\d\d", first) else "mixed")}
     best = min(readings.values(), key=lambda values: np.isnan(values).sum())
     _require_read(cells, best, "a date like the others; write year-month-day")

@@ -159,7 +159,7 @@ def _collect(name: str, lines: Iterable[Line], header_line: int, separator: str)
     if not all(_is_comment(cells) and len(cells) == len(header) for _, cells in body):
         left_out["comments"] = [number for number, cells in body if "#" in cells[0] and _is_comment(cells)]
         body = [line for line in body if not _is_comment(line[1])] if left_out["comments"] else body
-    if body and not any(map(is_value, body[0][1])) and any(map(is_unit, body[0][1])):
+    if body and not any(map(is_value, body[0][1])) and (not body[0][1][0] or any(map(is_unit, body[0][1]))):
         number, units = body.pop(0)
         left_out["units"] = [number]
     else:
@@ -196,16 +196,17 @@ def _end_of_data(body: list[Line]) -> int:
         return any(map(_SUMMARY.fullmatch, cells)) and not set(numeric) <= set(_places_of_values(cells))
 
     end = next(i for i in range(len(body), 0, -1) if is_data(body[i - 1][1], 2))
-    while end < len(body) and is_data(body[end][1], 1):
+    while end < len(body) and is_data(body[end][1], 1) and not _is_sentence(body[end][1]):
         end += 1
     for number, cells in body[end : end + 1]:
         apart, starts_as_data = number > body[end - 1][0] + 1, numeric[0] in _places_of_values(cells)
-        if (apart and not starts_as_data) or not any(map(is_value, cells)) or is_summary(cells):
-            return end
-        # Instruments number their settings, or give several on a line.
-        if apart and len(cells) != len(body[end - 1][1]):
+        if (apart and not starts_as_data) or not any(map(is_value, cells)) or is_summary(cells) or _is_sentence(cells):
             return end
     return len(body)
+
+
+def _is_sentence(cells: list[str]) -> bool:
+    return not any(cells[1:]) and bool(re.search(r"[^\W\d]{2} +[^\W\d]{2}", cells[0]))
 
 
 def _places_of_values(cells: list[str]) -> list[int]:

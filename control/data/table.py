@@ -235,11 +235,10 @@ class Table:
             return self._numbers(column, cells, True), sides
 
     def _numbers(self, column: int, cells: list[str] | None, coded: bool) -> np.ndarray:
-        mark = self.options.decimal
         if self.kind(column) in "fiub":
             values = self._cells[column].to_numpy(float, na_value=np.nan, copy=True)  # type: ignore[attr-defined]
         else:
-            values = to_numbers(cells or self.text(column), mark or self._decimal)
+            values = to_numbers(cells or self.text(column), self.options.decimal or self._decimal_mark(column))
         if coded:
             for code in self.options.missing:
                 values[values == to_number(code, "," if "," in code else ".")] = np.nan
@@ -285,16 +284,19 @@ class Table:
             self._texts[column] = ["" if cell.casefold() in absent else cell for cell in cells]
         return self._texts[column]
 
+    def _decimal_mark(self, column: int) -> str | None:
+        """If no cell shows it, it is the point, unless commas in cells or semicolons between them put that in doubt."""
+        cells = self.text(column)
+        if "," in (text := "".join(cells)) or ("." in text and self._sheet.separator == ";"):
+            return decimal_mark(cells) or self._shown_mark
+        return (
+            "." if "." not in text or self._sheet.separator == "," else decimal_mark(cells) or self._shown_mark or "."
+        )
+
     @cached_property
-    def _decimal(self) -> str | None:
-        """The table's decimal mark. Only a comma in a cell, or semicolons between them, put the point in doubt."""
-        order = sorted(range(len(self.header)), key=lambda i: i not in self.used)
-        texts = {i: self.text(i) for i in order if self.kind(i) == "O"}
-        doubtful = {i for i, cells in texts.items() if "," in "".join(cells)}
-        if self._sheet.separator != ";" and not doubtful:
-            return "."
-        mark = decimal_mark(itertools.chain(*texts.values()))
-        return mark or (None if self._sheet.separator == ";" or doubtful & self.used else ".")
+    def _shown_mark(self) -> str | None:
+        """The decimal mark that other columns show."""
+        return decimal_mark(cell for i in range(len(self.header)) if self.kind(i) == "O" for cell in self.text(i))
 
     @contextlib.contextmanager
     def reading(self, column: int) -> Iterator[None]:

@@ -76,44 +76,36 @@ def date_ticks(text: str) -> float:
 def read_times(table: Table, groups: np.ndarray | None = None) -> Times:
     """The table's time. `groups` numbers the rows of each record, if the table holds several."""
     groups = np.zeros(table.rows, int) if groups is None else groups
-    column, day_column = _time_columns(table)
-    heading, asked = table.header[column], table.options.time_unit
+    column = _time_column(table)
+    heading, unit = table.header[column], table.options.time_unit
     kind, ticks = _read(table, column)
-    if day_column is not None and kind in ("clock", "number"):
+    if (day_column := _day_column(table, column, kind)) is not None:
         day_kind, days = _read(table, day_column)
         days = days * (DAY if day_kind == "number" else 1)
-        both = f"{table.header[day_column]} + {heading}"
-        if kind == "clock" and not (ticks >= DAY).any():
+        if _counts_within_days(table, heading, kind, ticks, days, groups):
             table.used.add(day_column)
-            kind, ticks, heading = "date" if day_kind == "date" else "duration", days + ticks, both
-            asked = asked or "day"
-        elif kind == "number" and (len(table.options.columns.get("t", ())) > 1 or _restarts(ticks, days, groups)):
-            raise InputError(
-                f"{table.source}: {heading!r} may be an hour of the date in {table.header[day_column]!r}. If so, write "
-                f"it as 9:00. If it is the whole time, give --column t={heading}."
-            )
+            kind, ticks = "date" if day_kind == "date" else "duration", days + ticks
+            heading, unit = f"{table.header[day_column]} + {heading}", unit or "day"
     if kind == "number":
-        own = time_unit_of(heading) or _unit_of_stamps(heading, ticks)
-        if asked and own and own not in SECONDS_IN:
+        own = time_unit_of(heading) or _unit_of_stamps(heading, ticks, bool(unit))
+        if unit and own and own not in SECONDS_IN:
             raise InputError(f"--time-unit: a {own} has no fixed length; leave the option out, or write dates.")
-        return Times(ticks, kind, heading, asked or own, SECONDS_IN[asked] / SECONDS_IN[own] if asked and own else 1)
+        return Times(ticks, kind, heading, unit or own, SECONDS_IN[unit] / SECONDS_IN[own] if unit and own else 1)
     if kind == "clock":
         with table.reading(column):
             _require_one_day(ticks, groups)
-    unit = asked or ("day" if kind == "date" else None)
-    if unit is None:
+    if unit is None and kind != "date":
         raise InputError(
             f"{table.source}: the column {heading!r} holds clock times or durations. Say in which unit the model "
             "counts time, with --time-unit s, min, h or day."
         )
-    return Times(ticks, kind, heading, unit, SECONDS_IN[unit] * 1e6)
+    return Times(ticks, kind, heading, unit or "day", SECONDS_IN[unit or "day"] * 1e6)
 
 
-def _time_columns(table: Table) -> tuple[int, int | None]:
-    """The time, and the column of dates or days that stands beside it, if any."""
+def _time_column(table: Table) -> int:
     if "t" in table.options.columns:
-        *day, column = sorted(table.find_all("t"), key=lambda i: _kind(table, i) != "date")
-        return column, table.choose("t", day)
+        named = table.find_all("t")
+        return table.choose("t", [i for i in named if _kind(table, i) == "clock"] or named) or 0
     free = {i: split_unit(table.header[i]) for i in table.unclaimed()}
     words = {i: simplified(table.header[i]) for i in free}
     lettered = [i for i, (name, unit) in free.items() if name in "tT" and not _TEMPERATURE.search(unit)]
@@ -127,10 +119,38 @@ def _time_columns(table: Table) -> tuple[int, int | None]:
         [i for i in lettered if free[i][0] == "t" or not any(_rises(table, other) for other in free if other != i)],
     ):
         if (column := table.choose("t", candidates)) is not None:
-            days = [i for i in free if i != column and words[i] in {*DATE_WORDS, "day"}]
-            beside = table.header[column] != "t" or _kind(table, column) == "clock"
-            return column, next((i for i in days if beside and is_value(next(filter(None, table.text(i)), ""))), None)
+            return column
     raise table.lacks("t", "the time ")
+
+
+def _day_column(table: Table, time: int, kind: str) -> int | None:
+    """The column of dates or days within which the time may count. Numbers that are called t stand alone."""
+    named = table.find_all("t") if "t" in table.options.columns else []
+    if kind != "clock" and (kind != "number" or named or table.header[time] == "t"):
+        return None
+    others = [i for i in (named if len(named) > 1 else table.unclaimed()) if i != time]
+    days = [i for i in others if len(named) > 1 or simplified(table.header[i]) in {*DATE_WORDS, "day"}]
+    days = days or [i for i in others if kind == "clock" and _kind(table, i) == "date"]
+    return next((i for i in days if is_value(next(filter(None, table.text(i)), ""))), None)
+
+
+def _counts_within_days(
+    table: Table, heading: str, kind: str, ticks: np.ndarray, days: np.ndarray, groups: np.ndarray
+) -> bool:
+    """Whether a time beside dates is the time of day. It may instead be all the time since the start."""
+    named = len(table.options.columns.get("t", ()))
+    if kind == "clock":
+        from_stopwatch = np.nanmin(ticks) == 0 and not (_steps(ticks, groups) <= 0).any()
+        if (ticks >= DAY).any() or (from_stopwatch and named == 1):
+            return False
+        if named > 1 or not (from_stopwatch and (_steps(days, groups) > 0).any()):
+            return True
+    elif not _restarts(ticks, days, groups):
+        return False
+    raise InputError(
+        f"{table.source}: {heading!r} may be an hour of the date beside it. If so, write it as 9:00, and give both "
+        f"columns as --column t=. If it is the whole time, give only --column t={heading}."
+    )
 
 
 def _kind(table: Table, column: int) -> str:
@@ -140,10 +160,12 @@ def _kind(table: Table, column: int) -> str:
     return {"M": "date", "m": "duration"}.get(kind) or instants.spelling(table.text(column))
 
 
-def _unit_of_stamps(heading: str, numbers: np.ndarray) -> str | None:
+def _unit_of_stamps(heading: str, numbers: np.ndarray, convert: bool) -> str | None:
     """Dates saved as numbers are a spreadsheet's days since 1900, or Unix time. Each has its own range this era."""
     for unit, low, high in (("day", 2e4, 8e4), ("s", 3e8, 5e9), ("ms", 3e11, 5e12)):
-        if simplified(heading) in DATE_WORDS and low < np.nanmin(numbers, initial=np.inf) < high:
+        if (simplified(heading) in DATE_WORDS or (convert and unit != "day")) and low < np.nanmin(
+            numbers, initial=np.inf
+        ) < high:
             return unit
     return None
 
@@ -162,6 +184,9 @@ def _read(table: Table, column: int) -> tuple[str, np.ndarray]:
             values = table.numbers(column, coded=False)
             if simplified(heading) in DATE_WORDS and all(re.fullmatch(r"(\d{6})?", c) for c in table.text(column)):
                 raise CellError(0, "could be more than one date; write year-month-day")
+            if table.kind(column) == "O" and all(re.fullmatch(r"[0-2]\d[0-5]\d", c) for c in table.text(column)):
+                for row in np.flatnonzero(values < 1000)[:1]:
+                    raise CellError(row, "could be a clock time; write it as 9:30, or as a number without its zeros")
             return kind, values
         cells = pd.Series(table.text(column), dtype=object)
         if kind == "date":

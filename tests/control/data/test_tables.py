@@ -53,6 +53,8 @@ ORDINARY = {
     "month names": timed("date", "31 Jan 2020", "1 Feb 2020", "2 February 2020"),
     "short month names": timed("date", "31-Jan-20", "01-Feb-20", "02-Feb-20"),
     "summer time": timed("timestamp", "2021-03-27T12:00+01:00", "2021-03-28T13:00+02:00", "2021-03-29T11:00Z"),
+    "another word for date": timed("Datum,Time", "13.01.2020,09:00", "14.01.2020,09:00", "15.01.2020,09:00"),
+    "a footnote": "t,x\n,mg\n0,80\n1,40\n2,20\n1) measured twice\n",
     "date and clock": timed("Date,Time", "2021-06-15,09:00", "2021-06-16,09:00", "2021-06-17,09:00"),
 }
 
@@ -102,6 +104,10 @@ def test_times_count_in_the_asked_unit(read, text, options, times):
         ("t,x\n0,80\n1,9999\n2,20\n", {}, "--missing 9999"),
         ("t,x\n0,80\n1,40,5\n", {}, "3 fields"),
         ("t;x\n0;1.234\n1;2.345\n", {}, "--decimal"),
+        ("t\tx\n0\t1,234\n1\t2,345\n", {}, "--decimal"),
+        (timed("date", "31 Jan 2020", "01/02/2020", "2 Feb 2020"), {}, "line 3"),
+        (timed("time", "0900", "0930", "1000"), {}, "clock time"),
+        (timed("Date,Time", "2020-01-01,0:00:00", "2020-01-01,5:00:00", "2020-01-02,10:00:00"), {}, "hour of the date"),
         ("t;x\n0;1,5\n1;2.5\n", {}, "one mark"),
         ("t,x\n0,80\n1,40²\n", {}, "not a number"),
         ("t,x\n0,80\n1,<LOQ\n", {}, "not a number"),
