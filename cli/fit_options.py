@@ -11,6 +11,7 @@ import typer
 from .models import load_model
 from .options import Seed, assignments, numbers, option
 
+Command = Callable[..., None]
 Data = Annotated[
     Path | None, typer.Argument(help="A CSV, TSV or Excel file; none after a PEtab problem.", metavar="DATA")
 ]
@@ -21,18 +22,30 @@ def fitted_model(model: str) -> Any:
     return model if Path(model).suffix.lower() in (".yaml", ".yml") else load_model(model)
 
 
-def with_fit_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Puts the flags of `_keywords` in the place of the command's argument `options`, which receives its result."""
-    flags = inspect.signature(_keywords).parameters
+def with_fit_options(command: Command) -> Command:
+    """Puts the flags of a fit in the place of the command's argument `options`, which receives their keywords."""
+    return _with_flags(command, _keywords, _reading)
+
+
+def with_reading_options(command: Command) -> Command:
+    """The same for only those flags that say how to read a table."""
+    return _with_flags(command, _reading)
+
+
+def _with_flags(command: Command, *sources: Callable[..., dict[str, Any]]) -> Command:
+    """Each source is a function from some flags to keywords."""
+    flags = {source: inspect.signature(source).parameters for source in sources}
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        options = _keywords(**{name: arguments.pop(name) for name in flags})
+        options: dict[str, Any] = {}
+        for source, names in flags.items():
+            options |= source(**{name: arguments.pop(name) for name in names})
         command(options=options, **arguments)
 
-    parameters = []
+    added, parameters = [flag for own in flags.values() for flag in own.values()], []
     for parameter in inspect.signature(command).parameters.values():
-        parameters += flags.values() if parameter.name == "options" else [parameter]
+        parameters += added if parameter.name == "options" else [parameter]
     parameters = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in parameters]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -54,12 +67,6 @@ def _keywords(
     inputs: Annotated[str | None, option("Between rows: hold (the default) or linear.", "KIND")] = None,
     t0: Annotated[str | None, option("The start, as a number or a date, in place of the model's.", "TIME")] = None,
     steady_start: Annotated[bool, _flag("--steady-start", "Start at rest under the first row's inputs.")] = False,
-    column: Annotated[list[str] | None, option("Where to read a name; repeat for replicates.", "NAME=COLUMN")] = None,
-    sheet: Annotated[str | None, option("The sheet of a workbook.", "NAME")] = None,
-    decimal: Annotated[str | None, option("point or comma, where 1,234 could be either.", "MARK")] = None,
-    dates: Annotated[str | None, option("day-first or month-first, where 01/02 could be either.", "ORDER")] = None,
-    time_unit: Annotated[str | None, option("s, min, h or day, for dates, clock times and durations.", "UNIT")] = None,
-    missing: Annotated[list[str] | None, option("A code for a missing value, such as -999.", "CODE")] = None,
     solver: Annotated[bool, _flag("--solver", "Search on the true equations; never train.")] = False,
     starts: Annotated[int | None, option("Starts for each group; by default, as many as it needs.", "N")] = None,
     seed: Seed = 0,
@@ -76,15 +83,28 @@ def _keywords(
         "inputs": inputs,
         "t0": t0,
         "steady_start": steady_start,
+        "solver": solver,
+        "starts": starts,
+        "seed": seed,
+    }
+
+
+def _reading(
+    column: Annotated[list[str] | None, option("Where to read a name; repeat for replicates.", "NAME=COLUMN")] = None,
+    sheet: Annotated[str | None, option("The sheet of a workbook.", "NAME")] = None,
+    decimal: Annotated[str | None, option("point or comma, where 1,234 could be either.", "MARK")] = None,
+    dates: Annotated[str | None, option("day-first or month-first, where 01/02 could be either.", "ORDER")] = None,
+    time_unit: Annotated[str | None, option("s, min, h or day, for dates, clock times and durations.", "UNIT")] = None,
+    missing: Annotated[list[str] | None, option("A code for a missing value, such as -999.", "CODE")] = None,
+) -> dict[str, Any]:
+    """The keywords of `read_table`."""
+    return {
         "columns": _columns(column or []),
         "sheet": sheet,
         "decimal": decimal,
         "dates": dates,
         "time_unit": time_unit,
         "missing": missing or None,
-        "solver": solver,
-        "starts": starts,
-        "seed": seed,
     }
 
 

@@ -7,7 +7,9 @@ import typer
 
 from ..surrogate.support.errors import InputError
 
-Model = Annotated[str, typer.Argument(help="A built-in name, a model file or a saved surrogate.", metavar="MODEL")]
+Model = Annotated[
+    str, typer.Argument(help="A built-in name, a model file, SBML or a saved surrogate.", metavar="MODEL")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Seed = Annotated[int, typer.Option(min=0, help="Seed of the random numbers.")]
 

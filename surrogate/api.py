@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from .model.domain import Domain
 from .model.system import System, model_path, read_model_file
+from .sbml.reading import is_sbml, read_sbml
 from .support.cache import cached
 from .support.devices import training_device
 from .support.document import Document
@@ -37,8 +38,10 @@ _NOT_DYNAMICS = {"description", "control", "outputs", "initial", "noise", "prior
 
 
 def load_model(model: PathLike) -> System | Evolution:
-    """A built-in model by name, or a model file. One with a [space] table gives an `Evolution`."""
+    """A built-in model by name, a model file or SBML. One with a [space] table gives an `Evolution`."""
     path = model_path(model)
+    if is_sbml(path):
+        return read_sbml(path)
     tables = read_model_file(path)
     if "space" in map(str.lower, tables):
         from .pde.model import Evolution
