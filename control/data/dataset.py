@@ -86,7 +86,8 @@ def arrange(
     `constants` stand in for columns that the table need not have.
     """
     codes, labels = (np.zeros(table.rows, int), [""]) if group is None else table.labels(_group_column(table, group))
-    entries = read_entries(system, table, group, codes, noise.columns_of if noise else None, constants or {})
+    noise_columns = {output: noise.columns_of(output) for output in system.outputs} if noise else None
+    entries = read_entries(system, table, group, codes, noise_columns, constants or {})
     present, codes = np.unique(entries.groups, return_inverse=True)
     labels = [labels[code] for code in present]
     clock, starts, origins = _clock(system, table, entries.times, entries.source, codes)

@@ -10,7 +10,6 @@ import numpy as np
 from ...surrogate.model.system import System
 from ...surrogate.support.errors import InputError
 from ...surrogate.symbolic.graph import ZERO, Node, free_variables, ordered, substitute, variable
-from .cells import to_number
 from .headings import simplified
 from .records import Records
 from .sheets import MAX_ROWS
@@ -66,7 +65,8 @@ class Layout:
         for entry, formula in enumerate(system.doses.values()):
             dosed[:, entry] = _gives(formula, {n: amounts[n] for n in system.columns_in([formula]) if n in amounts})
         if not system.doses:
-            return Dosing(dosed, *np.zeros((3, len(dosed))), {})
+            none = np.zeros(len(dosed), int)
+            return Dosing(dosed, rate=none * 0.0, repeats=none, interval=none, amounts={})
         if "EVID" in self:
             empty = np.all([np.isnan(values[name]) for name in amounts], axis=0)
             self.refuse((kind == 1) & empty, f"EVID is 1, but {' and '.join(amounts)} is empty; fill in the dose")
@@ -94,11 +94,11 @@ class Layout:
         if "CMT" not in self:
             return dosed
         codes, labels = self.table.labels(self.table.require("CMT"))
+        numbered = {str(place): state for place, state in enumerate(self.system.states, 1)}
         for code, label in enumerate(labels):
-            number, rows = to_number(label, "."), codes == code
-            if number == 0 or label == ".":
+            if label in ("0", "."):
                 continue
-            state = dict(enumerate(self.system.states, 1)).get(number, label)  # type: ignore[arg-type]
+            state, rows = numbered.get(label, label), codes == code
             chosen = np.array([entry == state for entry in self.system.doses])
             problem = f"CMT {label} is the state {state}, which gets no dose from this row by [doses]; add it there"
             self.refuse(rows & dosed.any(axis=1) & ~(dosed & chosen).any(axis=1), f"{problem}, or reorder [equations]")

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ...surrogate.model.system import System
 from ...surrogate.support.errors import InputError
-from ...surrogate.symbolic.graph import Node
 from .doses import Dosing, Layout, is_amount
 from .records import filled
 from .table import Table
@@ -41,79 +42,122 @@ def own_names(system: System, extra: Iterable[str] = ()) -> list[str]:
     return list(dict.fromkeys([*system.outputs, *system.inputs, *system.columns_in(formulas), *extra]))
 
 
+class _Readings(NamedTuple):
+    """The table's columns of measurements side by side, each with the name of its output in `names`.
+
+    `foreign` marks the rows of a long table that belong to other names.
+    """
+
+    names: list[str]
+    values: np.ndarray
+    censoring: np.ndarray
+    foreign: np.ndarray
+
+    def present(self, output: str | None = None) -> np.ndarray:
+        """The rows that measure this output, or any."""
+        return np.isfinite(self.values[:, [i for i, n in enumerate(self.names) if output in (None, n)]]).any(axis=1)
+
+    def stacked(self, rows: np.ndarray, outputs: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """The values and the censoring of these rows, as `(rows, replicates, outputs)`."""
+        shape = len(rows), max(map(self.names.count, self.names), default=1), len(outputs)
+        values, censoring = np.full(shape, np.nan), np.zeros(shape, np.int8)
+        for column, name in enumerate(self.names):
+            if name in outputs:
+                place = slice(None), self.names[:column].count(name), outputs.index(name)
+                values[place], censoring[place] = self.values[rows, column], self.censoring[rows, column]
+        return values, censoring * np.isfinite(values)
+
+
+class _Order(NamedTuple):
+    """Rows of the table in order of group and time, with the time and the group of each."""
+
+    rows: np.ndarray
+    ticks: np.ndarray
+    groups: np.ndarray
+
+    def first(self, values: np.ndarray) -> np.ndarray:
+        """For each row, the value on its group's first."""
+        return values[np.searchsorted(self.groups, self.groups)]
+
+    def held(self, values: np.ndarray) -> np.ndarray:
+        return filled(values, self.ticks, self.groups)
+
+    def changes(self, values: np.ndarray) -> np.ndarray:
+        return np.abs(values - self.first(self.held(values))) > 0
+
+
 def read_entries(
     system: System,
     table: Table,
     group: str | None,
     groups: np.ndarray,
-    noise_columns: Callable[[str], Sequence[str]] | None,
+    noise_columns: Mapping[str, Sequence[str]] | None,
     constants: Mapping[str, float],
 ) -> Entries:
-    """`noise_columns(output)` are the columns that its noise reads. Without it, measurements are optional."""
-    fitting, noise_columns = noise_columns is not None, noise_columns or (lambda _: ())
-    own = own_names(system, [name for output in system.outputs for name in noise_columns(output)])
-    times, layout = read_times(table, groups), Layout(system, table, own)
-    found, foreign = _output_columns(system, table, layout, fitting)
-    names = [output for output, columns in found.items() for _ in columns]
-    cells = [table.measurements(column) for columns in found.values() for column in columns]
-    measured = np.reshape([values for values, _ in cells], (-1, table.rows)).T
-    censoring = np.reshape([sides for _, sides in cells], (-1, table.rows)).T.astype(np.int8)
+    """`noise_columns` are those that each output's noise reads. Without them, measurements are optional."""
+    fitting, noise_columns = noise_columns is not None, noise_columns or {}
+    layout = Layout(system, table, own_names(system, itertools.chain(*noise_columns.values())))
+    times, readings = read_times(table, groups), _readings(system, table, layout, fitting)
+    values: dict[str, np.ndarray] = {}
 
-    def read(names: Iterable[str], role: str) -> dict[str, np.ndarray]:
-        return {
-            name: np.full(table.rows, float(constants[name]))
-            if name in constants
-            else table.numbers(table.require(name, role))
-            for name in names
-        }
+    def read(names: Iterable[str], role: str) -> None:
+        for name in names:
+            if name in constants:
+                values[name] = np.full(table.rows, float(constants[name]))
+            elif name not in values:
+                values[name] = table.numbers(table.require(name, role))
 
-    values = read(system.inputs, "the input ") | read(system.columns_in(system.doses.values()), "the name in [doses], ")
-    values |= read(system.columns_in(system.initial.values()), "the name in [initial], ")
+    read(system.inputs, "the input ")
+    read(system.columns_in(system.doses.values()), "the name in [doses], ")
+    read(system.columns_in(system.initial.values()), "the name in [initial], ")
     dosing = layout.dosing(values)
-    layout.measurements(measured, censoring, names, dosing)
-    present = np.isfinite(measured)
-    if len(found) == 1 and not foreign.any():
-        layout.require_one_kind(present.any(axis=1) & ~dosing.dosed.any(axis=1), names[0])
-    outputs = tuple(dict.fromkeys(np.compress(present.any(axis=0), names).tolist())) if fitting else system.outputs
+    layout.measurements(readings.values, readings.censoring, readings.names, dosing)
+    outputs = tuple(name for name in system.outputs if not fitting or readings.present(name).any())
     if not outputs:
-        raise InputError(f"{table.source} has no measurements: every cell of {', '.join(found)} is empty.")
-    used = present.any(axis=1) | dosing.dosed.any(axis=1)
+        raise InputError(f"{table.source} has no measurements: every cell of {', '.join(readings.names)} is empty.")
+    if len(set(readings.names)) == 1 and not readings.foreign.any():
+        layout.require_one_kind(readings.present() & ~dosing.dosed.any(axis=1), readings.names[0])
+    used = readings.present() | dosing.dosed.any(axis=1)
     for name in values.keys() - dosing.amounts.keys() - constants.keys():
         used |= np.isfinite(values[name])
-    by_row = {output: system.columns_in([system.output_nodes[output]]) for output in outputs}
-    for output in outputs:
-        values |= read([name for name in (*by_row[output], *noise_columns(output)) if name not in values], "the name ")
 
-    source = _sorted_rows(table, group, groups, times.ticks, used, foreign)
+    rows = _sorted_rows(table, group, groups, times.ticks, used, readings.foreign)
+    order, dynamic = _Order(rows, times.ticks[rows], groups[rows]), set(values)
     if group is None:
         _require_one_subject(system, table)
-    order = times.ticks[source], groups[source]
-    _require_steady_columns(system, table, source, *order, values, [*by_row.values(), *map(noise_columns, outputs)])
-    layout.require_no_lost_dose(np.bincount(source, _later(*order), table.rows) > 0)
-    values = {name: column[source] for name, column in (values | dosing.amounts).items()}
+    by_row: set[str] = set()
     for output in outputs:
-        rows = present[source][:, [name == output for name in names]].any(axis=1)
-        _require_row_values(table, source, rows, output, values, by_row[output], noise_columns(output), order)
+        in_noise = noise_columns.get(output, ())
+        names = [*system.columns_in([system.output_nodes[output]]), *in_noise]
+        read(names, "the name ")
+        by_row.update(names)
+        _require_row_values(table, order, readings.present(output), output, {n: values[n] for n in names}, in_noise)
+    _require_steady_columns(system, table, order, values, by_row)
+    layout.require_no_lost_dose(np.bincount(rows, order.ticks > order.first(order.ticks), table.rows) > 0)
+    values = {name: column[rows] for name, column in (values | dosing.amounts).items()}
+    for name in by_row - dynamic if fitting else ():
+        # A group may lack the column of an output that it does not measure, and any number will do there.
+        values[name] = np.nan_to_num(order.held(values[name]), nan=1)
 
-    # Each further column of an output is a further entry at the same time, and the row's dose follows the last.
-    depth = max(map(len, found.values()), default=1)
-    spread = np.full((len(source), depth, len(outputs)), np.nan), np.zeros((len(source), depth, len(outputs)), np.int8)
-    for column, name in enumerate(names):
-        if name in outputs:
-            place = slice(None), names[:column].count(name), outputs.index(name)
-            spread[0][place], spread[1][place] = measured[source, column], (censoring * present)[source, column]
-    last = np.arange(len(source) * depth) % depth == depth - 1
-    values = {name: v.repeat(depth) * (last if name in dosing.amounts else 1) for name, v in values.items()}
-    source = source.repeat(depth)
-    flat = [part.reshape(len(source), len(outputs)) for part in spread]
-    dosed = dosing.dosed[source] & last[:, None]
-    return Entries(source, groups[source], times, outputs, flat[0], flat[1], values, dosed, dosing, used[source])
+    # Each replicate is a further entry at the same time, and the row's dose follows the last.
+    measured, censoring = readings.stacked(rows, outputs)
+    replicates = measured.shape[1]
+    source, last = rows.repeat(replicates), np.tile(np.arange(replicates) == replicates - 1, len(rows))
+    return Entries(
+        source=source,
+        groups=groups[source],
+        times=times,
+        outputs=outputs,
+        measured=measured.reshape(len(source), -1),
+        censoring=censoring.reshape(len(source), -1),
+        values={name: v.repeat(replicates) * (last if name in dosing.amounts else 1) for name, v in values.items()},
+        dosed=dosing.dosed[source] & last[:, None],
+        dosing=dosing,
+        used=used[source],
+    )
 
 
-def _output_columns(
-    system: System, table: Table, layout: Layout, required: bool
-) -> tuple[dict[str, list[int]], np.ndarray]:
-    """The columns of each output that has any, and the rows of a long table that belong to other names."""
+def _readings(system: System, table: Table, layout: Layout, required: bool) -> _Readings:
     foreign = np.zeros(table.rows, bool)
     if not any(map(table.has, system.outputs)):
         foreign = table.widen([*system.outputs, *system.inputs], {"DVID": system.outputs, "CMT": system.states})
@@ -125,7 +169,10 @@ def _output_columns(
     for name, columns in found.items():
         if len(columns) > 1:
             table.notes.append(f"Replicates of {name}: {', '.join(repr(table.header[i]) for i in columns[:8])}.")
-    return found, foreign
+    cells = [table.measurements(column) for columns in found.values() for column in columns]
+    values, censoring = np.reshape(cells, (-1, 2, table.rows)).transpose(1, 2, 0)
+    names = [output for output, columns in found.items() for _ in columns]
+    return _Readings(names, values, censoring.astype(np.int8), foreign)
 
 
 def _sorted_rows(
@@ -151,57 +198,40 @@ def _require_one_subject(system: System, table: Table) -> None:
             raise InputError(f"{table.source} holds the doses of several subjects; give --group {heading}.")
 
 
-def _later(ticks: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Which of the sorted rows come after their group's first time."""
-    return ticks > ticks[np.searchsorted(groups, groups)]
-
-
-def _changes(values: np.ndarray, ticks: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Which of the sorted rows have another value than their group's first."""
-    return np.abs(values - filled(values, ticks, groups)[np.searchsorted(groups, groups)]) > 0
-
-
 def _require_steady_columns(
-    system: System,
-    table: Table,
-    source: np.ndarray,
-    ticks: np.ndarray,
-    groups: np.ndarray,
-    values: Mapping[str, np.ndarray],
-    read_by_row: list[Sequence[str]],
+    system: System, table: Table, order: _Order, values: Mapping[str, np.ndarray], read_by_row: set[str]
 ) -> None:
     """`[initial]` reads a group's first row only, so later values of a column that nothing else reads would be lost."""
-    others: list[Node] = list(system.doses.values())
-    elsewhere = {*system.outputs, *system.columns_in(others), *(name for names in read_by_row for name in names)}
+    elsewhere = {*system.outputs, *system.columns_in(system.doses.values()), *read_by_row}
     for name in system.columns_in(system.initial.values()):
         if name in elsewhere:
             continue
-        column = values[name][source]
-        lost, empty = _changes(column, ticks, groups), np.isnan(column)
-        # The same amount again, with empty cells in between, is a further dose.
-        if empty.mean() >= 0.5 or (empty.any() and is_amount(name)):
-            counts = np.cumsum(~empty)
-            given_before = counts - ~empty > (counts - ~empty)[np.searchsorted(groups, groups)]
-            lost |= ~empty & given_before & np.append(True, empty[:-1]) & _later(ticks, groups)
-        for row in source[lost][:1]:
+        column = values[name][order.rows]
+        lost, given = order.changes(column), np.isfinite(column)
+        # The same amount again, after empty cells, is a further dose.
+        if given.mean() <= 0.5 or is_amount(name):
+            earlier = np.cumsum(given) - given
+            after_gap = np.append(False, ~given[:-1])
+            lost |= given & after_gap & (earlier > order.first(earlier)) & (order.ticks > order.first(order.ticks))
+        for row in order.rows[lost][:1]:
             raise InputError(
-                f"{table.place(row)}: {name} changes here, but [initial] reads only its first value. If it gives "
-                f'doses, move it to [doses], as in state = "{name}". If it tells runs apart, give --group.'
+                f"{table.place(row)} has a new {name}, but [initial] reads only its first value. If it gives doses, "
+                f'move it to [doses], as in state = "{name}". If it tells runs apart, give --group.'
             )
 
 
 def _require_row_values(
     table: Table,
-    source: np.ndarray,
+    order: _Order,
     measured: np.ndarray,
     output: str,
-    values: dict[str, np.ndarray],
-    in_output: Sequence[str],
+    columns: Mapping[str, np.ndarray],
     in_noise: Sequence[str],
-    order: tuple[np.ndarray, np.ndarray],
 ) -> None:
     """A measurement needs its own row's error, and its own row's scale unless the group has only one."""
-    for name in (*in_output, *in_noise):
-        if name in in_noise or _changes(values[name], *order).any():
-            for row in source[measured & np.isnan(values[name])][:1]:
-                raise InputError(f"{table.place(row)}: {output} is measured, but {name} is empty; fill it in.")
+    for name, column in columns.items():
+        values = column[order.rows]
+        if name not in in_noise and not order.changes(values).any():
+            values = order.held(values)
+        for row in order.rows[measured[order.rows] & np.isnan(values)][:1]:
+            raise InputError(f"{table.place(row)}: {output} is measured, but {name} is empty; fill it in.")

@@ -38,7 +38,7 @@ def read_schedule(data: Any, names: Sequence[str], t0: float | str | None = None
     values = {name: column for name, column in values.items() if np.isfinite(column).any()}
     if not values:
         raise table.lacks(names[0], "any value, such as ")
-    used = np.isfinite(list(values.values())).any(axis=0)
+    used = np.logical_or.reduce(np.isfinite(list(values.values())))
     for row in np.flatnonzero(used & ~np.isfinite(times.ticks))[:1]:
         raise InputError(f"{table.place(row)} has values and no time; fill it in or remove the row.")
     table.leave_out(~used, "no value")

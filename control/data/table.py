@@ -194,8 +194,8 @@ class Table:
             places = {str(place): name for place, name in enumerate(lists.get(column, ()), 1)}
             labels = [places.get(label, label) for label in labels[:MAX_COLUMNS]]
             matches = {heading: self._matches(heading, labels) for heading in wanted}
-            if rows := {heading: np.isin(codes, among) for heading, among in matches.items() if among}:
-                found[column] = rows
+            if named := {heading: np.isin(codes, among) for heading, among in matches.items() if among}:
+                found[column] = named
         naming = next(iter(found), None)
         if naming is None:
             return np.zeros(self.rows, bool)
@@ -262,7 +262,7 @@ class Table:
         """Each row's index into the distinct labels, which are in order of appearance; -1 for an empty cell."""
         codes, distinct = pd.factorize(pd.Series(self._cells[column], dtype=None if self.kind(column) != "O" else "O"))
         # Subject 1 is the same when a spreadsheet has written 1.0.
-        texts = [re.sub(r"^(\d+)\.0$", r"\1", str(label).strip()) or None for label in distinct]
+        texts = [re.sub(r"^(\d+)\.00?$", r"\1", str(label).strip()) or None for label in distinct]
         merged, labels = pd.factorize(np.array([*texts, None], object))
         return merged[codes], list(labels)
 

@@ -129,7 +129,8 @@ def _value(tree: Any) -> float:
 
 def _operands(tree: Any) -> list[Any]:
     """libSBML holds a long sum or product as a deep chain of pairs."""
-    operands, kind = [], tree.getType()
+    operands: list[Any] = []
+    kind = tree.getType()
     while True:
         children = [tree.getChild(i) for i in range(tree.getNumChildren())]
         if not (kind in (libsbml.AST_PLUS, libsbml.AST_TIMES) and children and children[0].getType() == kind):

@@ -31,7 +31,8 @@ class Network:
         self.roles: dict[str, list[Role]] = defaultdict(list)
         for identifier, reaction in self.reactions.items():
             self._add_reaction(identifier, reaction)
-        self.assignments, self.rate_rules = {}, {}
+        self.assignments: dict[str, Any] = {}
+        self.rate_rules: dict[str, Any] = {}
         for rule in _with_math(model.getListOfRules()):
             if rule.isAlgebraic():
                 raise unsupported("An algebraic rule", "solve it for one quantity, as an assignment rule")

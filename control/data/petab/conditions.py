@@ -55,7 +55,7 @@ class Conditions:
         self.inputs: dict[str, list[float]] = {}
         self.resets = [False] * len(self.periods)
         self.reset_column = self.translation.writer.fresh("reset")
-        self.translation.start = self.translation.start._replace(time=self._start_time)
+        self.translation.start = self.translation.start._replace(time=functools.cache(self._start_time))
         for target in targets:
             if target in own:
                 name = self.translation.writer.name(target)
@@ -108,7 +108,6 @@ class Conditions:
         self.inputs[name] = list(values)
         return name
 
-    @functools.cache  # noqa: B019
     def _start_time(self) -> str:
         times: list[float] = []
         for period, first in zip(self.periods, self._first, strict=True):

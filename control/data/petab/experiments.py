@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ....surrogate.support.errors import InputError, suggest
@@ -42,10 +42,10 @@ def read_experiments(files: Files, aliases: Mapping[str, str]) -> dict[str, Expe
     return experiments
 
 
-def _require(row: Row, column: str, known: Container[str], name: str | None = None) -> str:
+def _require(row: Row, column: str, known: Collection[str], name: str | None = None) -> str:
     name = name or row.required(column)
     if name not in known:
-        raise InputError(f"{row.place}: there is no {column} {name}. {suggest(name, known)}")  # type: ignore[arg-type]
+        raise InputError(f"{row.place}: there is no {column} {name}. {suggest(name, known)}")
     return name
 
 

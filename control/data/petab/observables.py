@@ -57,7 +57,8 @@ def read_outputs(files: Files, conditions: Conditions) -> list[Output]:
 def _placeholders(row: Row, kind: str, version: int) -> list[str]:
     if version > 1:
         return row.listed(f"{kind}Placeholders")
-    read, names = names_in(row.required(f"{kind}Formula")), []
+    read = names_in(row.required(f"{kind}Formula"))
+    names: list[str] = []
     while (name := f"{kind}Parameter{len(names) + 1}_{row['observableId']}") in read:
         names.append(name)
     return names

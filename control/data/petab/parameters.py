@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from ....surrogate.support.errors import InputError
 from .files import Row, as_number
 
 # Each prior under its name in [priors], from its arguments to SciPy's name, shape parameters, location and scale.
-_SCIPY = {
+_SCIPY: dict[str, Callable[..., tuple[Any, ...]]] = {
     "uniform": lambda low, high: ("uniform", low, high - low),
     "loguniform": lambda low, high: ("loguniform", low, high),
     "normal": lambda mean, sd: ("norm", mean, sd),

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,6 +24,10 @@ from ..times import Reading
 from .experiments import Experiment, read_experiments
 from .files import Files, Row, read_files
 from .parameters import Parameter, read_parameter
+
+if TYPE_CHECKING:
+    from .conditions import Conditions
+    from .observables import Output
 
 
 @dataclass(frozen=True)
@@ -115,14 +119,15 @@ def _parameter_tables(parameters: Mapping[str, Parameter], definitions: dict[str
 
 
 def _records(
-    files: Files, system: System, experiments: list[Experiment], conditions: Any, outputs: list[Any]
+    files: Files, system: System, experiments: list[Experiment], conditions: Conditions, outputs: list[Output]
 ) -> tuple[Records, np.ndarray]:
     """Each period begins with a row of its own. Measurements of one time share a row, but for replicates."""
     table = files.tables["measurement"]
     cells = np.empty((len(table), 2), int)
     for index, output in enumerate(outputs):
         cells[output.measurements, 1] = index
-    clock, periods, resets, source, offsets = [], [], [], [], [0]
+    clock: list[float] = []
+    periods, resets, source, offsets = [], [], [], [0]
     period = -1
     for experiment in experiments:
         # Keyed by time and replicate, with -1 for the start of a period.

@@ -111,3 +111,9 @@ def test_rows_at_rest(read):
     records = read("t,x\ninf,3\n1,2\ninf,4\n", steady_start=True, t0=0).records
     assert records.clock.tolist() == [-np.inf, 0, 1, np.inf, np.inf]
     assert records.duration.tolist() == [np.inf, 1, np.inf, 0, 0]
+
+
+def test_a_group_needs_no_errors_for_an_output_that_it_does_not_measure(read):
+    system = System({"x": "-x", "y": "-y"}, noise={"x": "normal(sd)", "y": "normal(1)"})
+    dataset = read("id,t,x,sd,y\na,0,1,0.5,\nb,0,,,2\n", system, "id")
+    assert dataset.labels == ["a", "b"] and dataset.records.columns["sd"][0] == 0.5
