@@ -66,8 +66,7 @@ class Agent:
         self.estimator: Estimator = _SharedEstimator(flow, known, prior)
         self._forecast = Forecast(flow.system)
         self._attach()
-        if self._controller.outlook:
-            self._controller.outlook.configure(self._memory, risk)
+        self._controller.set_risk(self._memory, risk)
         self.reset()
 
     def _attach(self) -> None:

@@ -4,7 +4,7 @@ import functools
 
 from ..surrogate.native.executable import Executable
 from ..surrogate.symbolic.graph import Node
-from ..surrogate.symbolic.procedure import Entry, Index, Module, Workspace, as_index, leave, loop, when
+from ..surrogate.symbolic.procedure import Entry, Index, Memory, Module, Workspace, as_index, leave, loop, when
 from .estimation.bank import Hypothesis
 from .estimation.estimator import Estimation
 from .estimation.model_error import ModelError
@@ -38,7 +38,11 @@ class Controller:
     def code(self) -> Executable:
         return Executable(Module(self.workspace, **self.entries, **self.estimation.entries))
 
-    def reset(self, seed: Node) -> None:
+    def set_risk(self, memory: Memory, risk: float) -> None:
+        if self.outlook:
+            self.outlook.configure(memory, risk)
+
+    def reset(self, seed: Node | float) -> None:
         self.bank.reset()
         self._tell_planner()
         self.planner.reset(seed)

@@ -163,6 +163,10 @@ class _Picture:
         ax.axhline(0, **_LIMIT)
         if (slack < 0).any():
             ax.plot(times[slack < 0], slack[slack < 0], **_BREACH)
+        # A margin that is a square, as of a distance, would hide its closest approach.
+        if slack.max() > 100 * abs(slack.min()):
+            ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(max(abs(slack.min()), 1e-4 * slack.max()))))
+            ax.yaxis.set_major_formatter("{x:g}")
         soft = " (soft)" * (name not in self.task.constraint_names)
         ax.set_title(
             f"{textwrap.shorten(name, 38, placeholder='...')}{soft}\nleast margin {slack.min():.3g}", fontsize=10

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from ...surrogate.symbolic.graph import Condition, Node, apply, maximum, minimum
-from ...surrogate.symbolic.procedure import Index, Workspace, is_nan, loop, next_pass, table, total, when
+from ...surrogate.symbolic.procedure import Index, Workspace, is_finite, loop, next_pass, table, total, when
 from .filter import GATE, KalmanFilter
 
 # A run of equal readings is frozen once noise would give it with less than this chance.
@@ -55,7 +55,7 @@ class SensorCheck:
         with loop(kalman.sizes.outputs) as j:
             reading, innovation = kalman.observations[k, j], kalman.innovations[k, j]
             self._silence[j] += 1
-            with when(is_nan(reading)):
+            with when(~is_finite(reading)):
                 self.faults[j] = int(Fault.MISSING)
                 next_pass()
             is_exact, size = table(self._is_exact)[j] > 0, table(self._sizes)[j]
