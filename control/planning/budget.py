@@ -4,13 +4,10 @@ from ...surrogate.model.task import Task
 from ...surrogate.symbolic.graph import Condition, Node, minimum
 from ...surrogate.symbolic.procedure import Workspace
 
-# Without `iterations`, a step stops after this many, or at this multiple of the mean work of the steps before it.
-DEFAULT_ITERATIONS = 25
-_MEANS = 5.0
-# Work in Riccati sweeps, as profiles of the benchmark tasks show it. The solver is dearer than a surrogate.
-_ROLLOUT, _LINEARISATION, _ON_SOLVER = 1.0, 1.5, 10.0
-_CHEAPEST_STEP = 2 * _ROLLOUT + _LINEARISATION + 1
-# The mean starts as if this share of an episode had passed in cheapest steps, since most of the rest may.
+# Without `iterations`, a step stops after this many, at this multiple of the mean work of the steps before it, or at
+# this many operations, which take about 20 ms.
+DEFAULT_ITERATIONS, _MEANS, _MOST_OPERATIONS = 25, 6.0, 6e7
+# The mean starts as if this share of an episode had passed in steps of the least work, since most of the rest may.
 _QUIET_SHARE = 0.25
 
 
@@ -24,8 +21,8 @@ class Budget:
         self._spent, self._last_iteration = work.array("work spent"), work.array("work of the last iteration")
         self._mean, self._counted = work.array("mean work"), work.array("steps in the mean")
 
-    def reset(self) -> None:
-        self._mean.value, self._counted.value = _CHEAPEST_STEP, _QUIET_SHARE * self._steps
+    def reset(self, least_work: float) -> None:
+        self._mean.value, self._counted.value = least_work, _QUIET_SHARE * self._steps
 
     def begin_step(self) -> None:
         self.iterations.value = self._spent.value = self._last_iteration.value = 0
@@ -39,7 +36,8 @@ class Budget:
         counted = self.iterations.value + 0.5 < share * self.most_iterations
         if self.is_fixed:
             return counted
-        return counted & (self._spent.value + self._last_iteration.value < share * _MEANS * self._mean.value)
+        allowed = minimum(_MEANS * self._mean.value, _MOST_OPERATIONS)
+        return counted & (self._spent.value + self._last_iteration.value < share * allowed)
 
     def begin_iteration(self) -> Node:
         self.iterations.value += 1
@@ -48,11 +46,5 @@ class Budget:
     def end_iteration(self, begun: Node) -> None:
         self._last_iteration.value = self._spent.value - begun
 
-    def charge_rollout(self, share_outside: Node) -> None:
-        self._spent.value += _ROLLOUT * (1 + _ON_SOLVER * share_outside)
-
-    def charge_linearisation(self, share_outside: Node) -> None:
-        self._spent.value += _LINEARISATION * (1 + _ON_SOLVER * share_outside)
-
-    def charge_sweeps(self, count: Node | float) -> None:
-        self._spent.value += count
+    def charge(self, operations: Node | float) -> None:
+        self._spent.value += operations

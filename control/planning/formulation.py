@@ -24,6 +24,7 @@ from ...surrogate.symbolic.graph import (
     variable,
     variables,
 )
+from ...surrogate.symbolic.procedure import Array
 from ..plant.plant import Plant
 
 # The price of breaking a constraint by its typical size, in typical stage costs: above any multiplier of a sound task.
@@ -76,9 +77,10 @@ class Formulation:
         self.weights = correction.weights if correction else []
         self.constraint_names = [*task.constraint_names, *(limit.name for limit in task.terminal)]
         self._gather_inequalities()
-        rows = len(self.state) + len(self.inequalities) + self.watched
-        if self.stages * (rows + len(self.point)) * len(self.point) > MAX_SLOPES:
-            raise InputError(f"A plan may have {MAX_SLOPES:,} derivatives; lower [control] lookahead.")
+        # The inequalities at the end of a stage, and then the watched ones at each check within it.
+        self.rows = [*self.inequalities, *self.inequalities[: self.watched] * task.spec.checks]
+        if self.stages * (len(self.state) + len(self.rows) + len(self.point)) * len(self.point) > MAX_SLOPES:
+            raise InputError(f"A plan may have {MAX_SLOPES:,} derivatives; lower [control] lookahead or checks.")
 
     def _split_delays(self) -> None:
         """Each input's dead time, as whole periods and the fraction of one more."""
@@ -114,7 +116,8 @@ class Formulation:
             Inequality(limit.excess / unit, limit.price * unit / scales.cost)
             for limit, unit in zip(task.soft, scales.soft.tolist(), strict=True)
         ]
-        self.penalty = penalty = max([PENALTY, *(100 * item.price for item in soft)])
+        self.highest_soft_price = max((item.price for item in soft), default=0.0)
+        self.penalty = penalty = max(PENALTY, 100 * self.highest_soft_price)
         hard = [Inequality(excess, penalty, c) for c, excess in enumerate(self.plant.constraints)]
         terminal = [
             Inequality(limit.excess / unit, _TERMINAL_SHARE * penalty, len(hard) + c)
@@ -166,6 +169,10 @@ class Formulation:
 
     def watched_values(self, end: Sequence[Node]) -> list[Node]:
         return self.motion(end)[len(self.state) :][: self.watched]
+
+    def between_samples(self, rows: Array) -> Array:
+        """Of an array whose first axis follows `rows`, the part within the stage: `(checks, watched, ...)`."""
+        return rows[len(self.inequalities) :].reshape(self.task.spec.checks, self.watched, *rows.shape[1:])
 
     def cost(self) -> Node:
         """Of a stage, or of the plan's end, in typical stage costs."""

@@ -9,7 +9,6 @@ import math
 from ...surrogate.symbolic.graph import Condition, Node, condition, if_less, maximum, minimum
 from ...surrogate.symbolic.procedure import (
     Array,
-    Workspace,
     accumulate,
     leave,
     local,
@@ -21,75 +20,83 @@ from ...surrogate.symbolic.procedure import (
 )
 from .riccati import Quadratic
 
-# A cold solve takes about 15 Newton steps, and a warm one 6.
+# A cold solve takes about 15 Newton steps, and a warm one 7.
 MOST_NEWTON_STEPS = 40
-# Mean products of a variable and its multiplier, in typical stage costs: at either kind of start, and at the end.
-_COLD_GAP, _WARM_GAP, _FINAL_GAP = 1e-2, 1e-4, 1e-8
+# The gap is the mean product of a variable and its multiplier, in typical stage costs. It starts at one of these,
+# and rounding lets it fall to the last.
+_COLD_GAP, _WARM_GAP, _LEAST_GAP = 1e-2, 3e-5, 1e-9
+# An inequality that is broken by more than this starts with an excess. Without, its first Newton steps are short.
+_FAR_BROKEN = 0.1
 # The share of the way to the nearest boundary that a step may go.
 _TO_BOUNDARY = 0.995
 
 
-class InteriorPoint:
-    def __init__(self, work: Workspace, model: Quadratic) -> None:
-        self.model, self.prices = model, model.rows(work, "prices")
-        self._count = count = len(self.prices.flat)
-        self._slacks, self._excesses = work.array("slacks", count), work.array("excesses", count)
+@procedure
+def solve_interior_point(model: Quadratic, gains: Array, warm: Condition | float, tolerance: Node | float) -> Node:
+    """Leaves the step and the multipliers in the model, with a cost within `tolerance` of the least.
 
-    @procedure
-    def solve(self, gains: Array, multipliers: Array, warm: Condition | float) -> Node:
-        """Leaves the step in the model, and updates the `multipliers`. Returns the number of Newton steps."""
-        gap, centring, steps = local(self._start(multipliers, condition(warm))), local(0.2), local()
-        with loop(MOST_NEWTON_STEPS):
-            barrier = maximum(centring.value * gap.value, 0.1 * _FINAL_GAP)
-            self._condense(multipliers, barrier)
-            self.model.solve(gains, 1.0)
-            length, gap.value = self._advance(multipliers, barrier)
-            steps.value += 1
-            with when(~(gap.value < math.inf) | ((gap.value < _FINAL_GAP) & (length > 0.9))):
-                leave()
-            # After a short step the iterate is badly centred, and the barrier must fall more slowly.
-            centring.value = minimum(maximum((1 - length) ** 2, 0.005), 0.3)
-        return steps.value
+    With `warm`, it starts from the model's multipliers. Returns the number of Newton steps.
+    """
+    iterate = _Iterate(model)
+    final_gap = maximum(tolerance / (2 * iterate.count.real), _LEAST_GAP)
+    gap, centring, steps = local(iterate.start(condition(warm))), local(0.2), local()
+    with loop(MOST_NEWTON_STEPS):
+        barrier = maximum(centring.value * gap.value, 0.1 * final_gap)
+        iterate.condense(barrier)
+        model.solve(gains, 1.0)
+        length, gap.value = iterate.advance(barrier)
+        steps.value += 1
+        with when(~(gap.value < math.inf) | ((gap.value < final_gap) & (length > 0.9))):
+            leave()
+        # After a short step the iterate is badly centred, and the barrier must fall more slowly.
+        centring.value = minimum(maximum((1 - length) ** 2, 0.005), 0.3)
+    return steps.value
 
-    def _start(self, multipliers: Array, warm: Condition) -> Node:
+
+class _Iterate:
+    def __init__(self, model: Quadratic) -> None:
+        self.rows, self.count = model.rows, model.count()
+        self.slacks, self.excesses = scratch(model.capacity), scratch(model.capacity)
+        self.slack_steps, self.excess_steps, self.multiplier_steps = (scratch(model.capacity) for _ in range(3))
+
+    def start(self, warm: Condition) -> Node:
         """A point near the central path, however close an inequality is to its boundary. Returns its gap."""
-        gap, least_distance = warm.choose(_WARM_GAP, _COLD_GAP), warm.choose(0.02, 0.05)
-        with vector_loop(self._count) as r:
-            value, price = self.model.values.flat[r], self.prices.flat[r]
+        gap, least_distance = warm.choose(_WARM_GAP, _COLD_GAP), warm.choose(0.01, 0.05)
+        with vector_loop(self.count) as r:
+            value, price, old = self.rows.values[r], self.rows.prices[r], self.rows.multipliers[r]
             centred = minimum(gap / maximum(-value, least_distance), 0.5 * price)
-            multipliers[r] = multiplier = maximum(warm.choose(minimum(multipliers[r], 0.99 * price), 0), centred)
-            was_broken = if_less(0.5 * price, multiplier, value, 0)
-            self._slacks[r] = maximum(-value, maximum(gap / multiplier, 1e-3))
-            self._excesses[r] = maximum(gap / (price - multiplier), was_broken)
+            self.rows.multipliers[r] = multiplier = maximum(warm.choose(minimum(old, 0.99 * price), 0), centred)
+            broken = if_less(0.5 * price, multiplier, value, value - _FAR_BROKEN)
+            self.slacks[r] = maximum(abs(value), maximum(gap / multiplier, 1e-3))
+            self.excesses[r] = maximum(gap / (price - multiplier), broken)
         return gap
 
-    def _condense(self, multipliers: Array, barrier: Node) -> None:
+    def condense(self, barrier: Node) -> None:
         """Eliminates the slack, the excess and the multiplier of each inequality from the Newton system."""
-        model = self.model
-        with vector_loop(self._count) as r:
-            multiplier = multipliers[r]
-            below, above = 1 / multiplier, 1 / (self.prices.flat[r] - multiplier)
-            model.weights.flat[r] = weight = 1 / (self._slacks[r] * below + self._excesses[r] * above)
-            model.forces.flat[r] = multiplier + weight * (model.values.flat[r] + barrier * (below - above))
+        rows = self.rows
+        with vector_loop(self.count) as r:
+            multiplier = rows.multipliers[r]
+            below, above = 1 / multiplier, 1 / (rows.prices[r] - multiplier)
+            rows.weights[r] = weight = 1 / (self.slacks[r] * below + self.excesses[r] * above)
+            rows.forces[r] = multiplier + weight * (rows.values[r] + barrier * (below - above))
 
-    def _advance(self, multipliers: Array, barrier: Node) -> tuple[Node, Node]:
+    def advance(self, barrier: Node) -> tuple[Node, Node]:
         """Moves as far along the Newton step as keeps everything positive. Returns that length and the new gap."""
-        model, count = self.model, self._count
-        slack_steps, excess_steps, multiplier_steps = scratch(count), scratch(count), scratch(count)
+        rows = self.rows
         # The largest share by which any primal variable, and any dual one, would fall in a whole step.
         primal_fall, dual_fall = local(_TO_BOUNDARY), local(_TO_BOUNDARY)
-        with vector_loop(count) as r:
-            slack, excess, multiplier = self._slacks[r], self._excesses[r], multipliers[r]
-            below, above = 1 / multiplier, 1 / (self.prices.flat[r] - multiplier)
-            multiplier_steps[r] = rise = model.weights.flat[r] * (model.reached.flat[r] + barrier * (below - above))
-            slack_steps[r] = slack_step = (barrier - slack * rise) * below - slack
-            excess_steps[r] = excess_step = (barrier + excess * rise) * above - excess
+        with vector_loop(self.count) as r:
+            slack, excess, multiplier = self.slacks[r], self.excesses[r], rows.multipliers[r]
+            below, above = 1 / multiplier, 1 / (rows.prices[r] - multiplier)
+            self.multiplier_steps[r] = rise = rows.weights[r] * (rows.reached[r] + barrier * (below - above))
+            self.slack_steps[r] = slack_step = (barrier - slack * rise) * below - slack
+            self.excess_steps[r] = excess_step = (barrier + excess * rise) * above - excess
             accumulate(primal_fall, "max", maximum(-slack_step / slack, -excess_step / excess))
             accumulate(dual_fall, "max", maximum(-rise * below, rise * above))
         primal, dual, products = _TO_BOUNDARY / primal_fall.value, _TO_BOUNDARY / dual_fall.value, local()
-        with vector_loop(count) as r:
-            self._slacks[r] = slack = self._slacks[r] + primal * slack_steps[r]
-            self._excesses[r] = excess = self._excesses[r] + primal * excess_steps[r]
-            multipliers[r] = multiplier = multipliers[r] + dual * multiplier_steps[r]
-            accumulate(products, "sum", slack * multiplier + excess * (self.prices.flat[r] - multiplier))
-        return minimum(primal, dual), products.value / (2 * count)
+        with vector_loop(self.count) as r:
+            self.slacks[r] = slack = self.slacks[r] + primal * self.slack_steps[r]
+            self.excesses[r] = excess = self.excesses[r] + primal * self.excess_steps[r]
+            rows.multipliers[r] = multiplier = rows.multipliers[r] + dual * self.multiplier_steps[r]
+            accumulate(products, "sum", slack * multiplier + excess * (rows.prices[r] - multiplier))
+        return minimum(primal, dual), products.value / (2 * self.count.real)

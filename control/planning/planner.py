@@ -36,7 +36,7 @@ _PLAN_SHARE, _EXPLORING_SHARE = 0.5, 0.8
 # Fewer iterations a step than this leave none for a candidate.
 _FEWEST_TO_EXPLORE = 4
 # The share of their range by which commands are disturbed, so that a plan cannot rest on a saddle point.
-_DITHER = 1e-4
+_DITHER = 1e-2
 
 
 class Report(NamedTuple):
@@ -116,7 +116,7 @@ class Planner:
             self._sqp.fill_constants()
             self._has_defaults.value = 1
         self._generator.reset(seed)
-        self._budget.reset()
+        self._budget.reset(self._sqp.least_work())
         self._restarts.reset()
         self.margins[:] = self.steps.value = 0
         self.action[:] = self.given.applied[:] = self.plant.task.rest
@@ -240,9 +240,13 @@ class Planner:
     def _publish(self) -> None:
         path, form = self._sqp.plan.path, self.form
         self._worst[:] = -np.inf
-        for r, item in enumerate([*form.inequalities, *form.inequalities[: form.watched]]):
+        for r, item in enumerate(form.inequalities):
             if item.constraint is not None:
                 self._worst[:, item.constraint] = each(maximum, self._worst[:, item.constraint], path.excess[:, r])
+            if r < form.watched:
+                with loop(form.stages) as k:
+                    within = largest(form.between_samples(path.excess[k])[:, r])
+                    self._worst[k, item.constraint] = maximum(self._worst[k, item.constraint], within)
 
     @procedure
     def finish(self) -> None:

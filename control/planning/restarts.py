@@ -1,7 +1,18 @@
 """Looks for better local optima: a candidate plan from random commands is improved beside the plan in use."""
 
 from ...surrogate.symbolic.graph import Condition, Node, maximum, minimum
-from ...surrogate.symbolic.procedure import Workspace, is_finite, leave, loop, otherwise, procedure, table, when
+from ...surrogate.symbolic.procedure import (
+    Index,
+    Workspace,
+    as_index,
+    is_finite,
+    leave,
+    loop,
+    otherwise,
+    procedure,
+    table,
+    when,
+)
 from .budget import DEFAULT_ITERATIONS
 from .generator import Generator
 from .sqp import SQP
@@ -14,6 +25,8 @@ _FEWEST_STARTS, _MOST_STARTS = 4, 12
 _SHORT_PAUSE, _LONGEST_PAUSE, _LONGEST_PAUSE_IF_ALIKE = 2, 32, 256
 # The share of later starts that come from the linear regulator.
 _REGULATED = 0.2
+# New choices come into view at the far end of the horizon, so this share of the others draws only the plan's tail.
+_KEEPING_HEAD = 0.5
 
 
 class Restarts:
@@ -33,7 +46,7 @@ class Restarts:
 
     def count_step(self, surprised: Condition) -> None:
         """A plan that has become dearer than expected may no longer be the best."""
-        self._waited.value += surprised.choose(8, 1)
+        self._waited.value += surprised.choose(_LONGEST_PAUSE, 1)
 
     @procedure
     def search(self) -> None:
@@ -87,24 +100,26 @@ class Restarts:
         self._waited.value = 0
 
     def _start(self, searching: Node | float, from_rest: Condition | float) -> None:
-        sqp = self._sqp
+        sqp, uniform = self._sqp, self._generator.uniform
         self._age.value = 0
-        with when((self._generator.uniform() < _REGULATED) & ~(searching > 0)):
+        with when((uniform() < _REGULATED) & ~(searching > 0)):
             sqp.start_from_regulator()
         with otherwise():
-            self._draw_commands()
+            keeps_head = (uniform() < _KEEPING_HEAD) & ~(searching > 0)
+            first = as_index(keeps_head.choose(uniform() * sqp.model.stages, 0), sqp.model.stages)
+            self._draw_commands(first)
             with when(from_rest):
                 sqp.plan.path.points[:, sqp.model.states :] = sqp.form.task.rest
-            sqp.start_afresh()
+            sqp.start_afresh(first)
             sqp.rollout.follow()
 
-    def _draw_commands(self) -> None:
+    def _draw_commands(self, first: Index) -> None:
         """One to six pieces on average, each constant, and half of their values at a bound."""
         form, uniform = self._sqp.form, self._generator.uniform
         commands = self._sqp.plan.path.points[:, len(form.state) :]
         chance = (1 + 5 * uniform()) / form.stages
-        with loop(form.stages) as k:
-            with when((uniform() < chance) | k.equals(0)), loop(len(form.commands)) as i:
+        with loop(first, form.stages) as k:
+            with when((uniform() < chance) | k.equals(first)), loop(len(form.commands)) as i:
                 share = minimum(maximum(2 * uniform() - 0.5, 0), 1)
                 commands[k, i] = table(form.low)[i] + share * table(form.widths)[i]
             with otherwise():

@@ -26,42 +26,58 @@ from ...surrogate.symbolic.procedure import (
 _DESCENT_PASSES = 12
 
 
-class Rows(NamedTuple):
-    """A number for each inequality of a plan. `general` and `bounds` are views of `flat`."""
+class Inequalities(NamedTuple):
+    """A number for each inequality of the model: the inputs' bounds, and then the general ones, stage after stage."""
 
-    flat: Array
-    general: Array  # (stages, inequalities)
-    bounds: Array  # (stages, lower or upper, inputs)
+    values: Array  # now; an inequality is met where it is not positive
+    reached: Array  # after the step, by the linearisation
+    prices: Array  # of a unit of excess
+    multipliers: Array
+    # A barrier adds `weight * change**2 / 2 + force * change` to the cost, for the change of each inequality.
+    weights: Array
+    forces: Array
 
 
 class Quadratic:
     """Minimises the sum over stages of `v @ hessians[k][:, 0] + v @ hessians[k][:, 1:] @ v / 2`, for `v = step[k, 1:]`.
 
-    `jacobians[k] @ step[k]` gives the step of the next state, and then the change of each general inequality.
+    `jacobians[k] @ step[k]` gives the step of the next state, and then the change of the stage's general
+    inequalities. A stage has up to `general` of those, the entries from `first[k]` to `first[k + 1]` of `rows`.
     """
 
-    def __init__(self, work: Workspace, stages: int, states: int, inputs: int, inequalities: int) -> None:
-        self.stages, self.states, self.inputs, self.inequalities = stages, states, inputs, inequalities
+    def __init__(self, work: Workspace, stages: int, states: int, inputs: int, general: int) -> None:
+        self.stages, self.states, self.inputs, self.general = stages, states, inputs, general
         self.size = size = states + inputs
         # An even width fills whole vector registers.
         self.width = width = 2 * (size // 2 + 1)
-        self.jacobians = work.array("jacobians", stages, states + inequalities, width)
+        self.jacobians = work.array("jacobians", stages, states + general, width)
         self.hessians = work.array("hessians", stages + 1, size, width)
         self.step = work.array("step", stages + 1, width)
         # The lowest and the highest step of each input. Where the two are equal, it is pinned.
         self.room = work.array("room", stages, 2, inputs)
-        # The inequalities now, and their linearisations after the step. They are met where not positive.
-        self.values, self.reached = self.rows(work, "values"), self.rows(work, "reached")
-        # A barrier adds `weight * change**2 / 2 + force * change` to the cost, for the change of each inequality.
-        self.weights, self.forces = self.rows(work, "barrier weights"), self.rows(work, "barrier forces")
+        # Bounds count as inequalities only beside general ones.
+        self.bounds = 2 * stages * inputs if general else 0
+        self.capacity = self.bounds + stages * general
+        self.rows = Inequalities(*(work.array(name, self.capacity) for name in Inequalities._fields))
+        self.first = work.array("first inequality", stages + 1)
         # What a unit step of each input does to the inequalities of its bounds.
         self.bound_slopes = work.array("bound slopes", inputs)
 
-    def rows(self, work: Workspace, name: str) -> Rows:
-        general = self.stages * self.inequalities
-        flat = work.array(name, general + 2 * self.stages * self.inputs)
-        bounds = flat[general:].reshape(self.stages, 2, self.inputs)
-        return Rows(flat, flat[:general].reshape(self.stages, self.inequalities), bounds)
+    def count(self) -> Index:
+        return as_index(self.first[self.stages])
+
+    def of_bounds(self, numbers: Array) -> Array:
+        """`(stages, lower or upper, inputs)`."""
+        return numbers[: self.bounds].reshape(self.stages, 2, self.inputs)
+
+    def work(self, general: Node | float = 0.0) -> Node | float:
+        """Of a sweep with this many general inequalities, in scalar operations. Products run in vectors."""
+        products = self.width * self.states * (self.states + self.size)
+        return self.stages * (250 + 0.5 * products) + general * (30 + 0.5 * self.width * self.size)
+
+    def _span(self, k: Index) -> tuple[Index, Index]:
+        """Where the general inequalities of stage k begin, and how many they are."""
+        return as_index(self.first[k]), as_index(self.first[k + 1] - self.first[k])
 
     @procedure
     def solve(self, gains: Array, barrier: Condition | float) -> None:
@@ -74,20 +90,23 @@ class Quadratic:
         self._forward(gains)
 
     def _backward(self, gains: Array, barrier: Condition) -> None:
-        n, size, general = self.states, self.size, self.inequalities
+        n, size, general = self.states, self.size, self.general
         # Its first rows are the cost-to-go, once the inputs are eliminated.
         stage = scratch(size, self.width)
         pulled, fixed_steps, free = scratch(n + general, self.width), scratch(self.inputs), scratch(self.inputs)
-        counted = as_index(barrier.choose(n + general, n)) if general else n
         stage[:n] = self.hessians[self.stages, :n]
         with loop(self.stages, reverse=True) as k:
             jacobian = self.jacobians[k]
             pulled[:n] = stage[:n, 1 : 1 + n] @ jacobian[:n]
             pulled[:n, 0] += stage[:n, 0]
+            counted: Index | int = n
             if general:
-                with when(barrier):
-                    pulled[n:] = self.weights.general[k][:, None] * jacobian[n:]
-                    pulled[n:, 0] = self.forces.general[k]
+                first, count = self._span(k)
+                count = as_index(barrier.choose(count.real, 0))
+                with loop(count) as r:
+                    pulled[n + r] = self.rows.weights[first + r] * jacobian[n + r]
+                    pulled[n + r, 0] = self.rows.forces[first + r]
+                counted = n + count
             stage[:] = self.hessians[k] + jacobian[:counted, 1 : 1 + size].T @ pulled[:counted]
             if general:
                 with when(barrier):
@@ -99,7 +118,7 @@ class Quadratic:
             self._eliminate_inputs(stage, gains[k], fixed_steps, free)
 
     def _add_bounds(self, k: Index, stage: Array, fixed_steps: Array, free: Array) -> None:
-        weights, forces = self.weights.bounds[k], self.forces.bounds[k]
+        weights, forces = self.of_bounds(self.rows.weights)[k], self.of_bounds(self.rows.forces)[k]
         with loop(self.inputs) as i:
             row, slope = self.states + i, self.bound_slopes[i]
             stage[row, 1 + row] += (weights[0, i] + weights[1, i]) * slope * slope
@@ -138,20 +157,23 @@ class Quadratic:
             stage[:row] += outer(column[:row], gains[i])
 
     def _forward(self, gains: Array) -> None:
-        n, size, step = self.states, self.size, self.step
-        changes = scratch(n + self.inequalities)
-        step[:] = 0
+        n, step, rows = self.states, self.step, self.rows
+        step.reshape(-1)[:] = 0
         step[:, 0] = 1
         with loop(self.stages) as k:
             with loop(self.inputs) as i:
                 # The entries of this input and of the later ones are still zero.
                 step[k, 1 + n + i] = gains[k, i] @ step[k]
-            changes[:] = self.jacobians[k] @ step[k]
-            step[k + 1, 1 : 1 + n] = changes[:n]
-            if self.inequalities:
-                self.reached.general[k] = self.values.general[k] + changes[n:]
-                self.reached.bounds[k, 0] = self.values.bounds[k, 0] - self.bound_slopes * step[k, 1 + n : 1 + size]
-                self.reached.bounds[k, 1] = self.values.bounds[k, 1] + self.bound_slopes * step[k, 1 + n : 1 + size]
+            step[k + 1, 1 : 1 + n] = self.jacobians[k, :n] @ step[k]
+        if not self.general:
+            return
+        with loop(self.stages) as k:
+            first, count = self._span(k)
+            with loop(count) as r:
+                rows.reached[first + r] = rows.values[first + r] + self.jacobians[k, n + r] @ step[k]
+            values, reached = self.of_bounds(rows.values)[k], self.of_bounds(rows.reached)[k]
+            change = self.bound_slopes * step[k, 1 + n : 1 + self.size]
+            reached[0], reached[1] = values[0] - change, values[1] + change
 
     def cost_of_step(self) -> Node:
         total, product = local(), scratch(self.width)

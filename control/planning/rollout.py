@@ -46,6 +46,11 @@ class Rollout:
         if form.watched:
             self._check = plant.flow_call(groups | {"time": [ELAPSED]}, form.watched_values, bound=arriving)
 
+    def work(self, outside: Node | float = 0.0) -> Node | float:
+        stages, checks = self._form.stages, len(self.trial.checks)
+        between = checks * self._check.work(stages, outside) if self._form.watched else 0.0
+        return self._step.work(stages, outside) + between
+
     @procedure
     def follow(self) -> None:
         """Moves the plan itself to the present start."""
@@ -70,7 +75,7 @@ class Rollout:
             trial.points[k + 1, :n] = motion[:n]
             trial.ends[k] = motion[n:]
         trial.outside.value = outside.value
-        self._budget.charge_rollout(outside.value / stages)
+        self._budget.charge(self.work(outside.value))
         with when(~is_finite(total(trial.points[stages, :n]))):
             trial.cost.value = math.inf
             finish()
@@ -104,8 +109,8 @@ class Rollout:
     @procedure
     def add_margins(self, path: Trajectory) -> None:
         """Fills the path's `excess` and `peak_times`."""
-        form, margins, count = self._form, self._problem.margins, len(self._form.inequalities)
-        path.excess[:, :count] = path.ends
+        form, margins = self._form, self._problem.margins
+        path.excess[:, : len(form.inequalities)] = path.ends
         if not form.hard:
             return
         constraints = table([item.constraint for item in form.inequalities[: form.hard]])
@@ -114,29 +119,31 @@ class Rollout:
             path.excess[:, r] += margins[:, 1, c] + _BACK_OFF
             if form.watched:
                 with when(r < form.watched), loop(form.stages) as k:
-                    heights, checks = scratch(len(path.checks) + 1), len(path.checks)
-                    early, late = margins[k, 0, c] + _BACK_OFF, margins[k, 1, c] + _BACK_OFF
-                    heights[:checks] = path.checks[:, k, r] + early + (late - early) * table(np.arange(checks) / checks)
-                    heights[checks] = path.excess[k, r]
-                    # The present cannot be changed, and so needs no room for error.
-                    heights[0] -= k.equals(0).choose(_BACK_OFF, 0)
-                    path.excess[k, count + r], path.peak_times[k, r] = _peak(heights)
+                    self._watch(path, k, r, margins[k, :, c])
+
+    def _watch(self, path: Trajectory, k: Index, r: Index, margins: Array) -> None:
+        """A constraint may peak between two checks. The nearer one then takes the top of a parabola through three."""
+        checks, rows = len(path.checks), self._form.between_samples(path.excess[k])[:, r]
+        heights, top, highest = scratch(checks + 1), local(checks), local(path.excess[k, r])
+        heights[checks], early, late = highest.value, margins[0] + _BACK_OFF, margins[1] + _BACK_OFF
+        with loop(checks) as j:
+            heights[j] = rows[j] = height = path.checks[j, k, r] + early + (late - early) * (j / checks)
+            top.value = if_less(highest.value, height, j.real, top.value)
+            highest.value = maximum(height, highest.value)
+        # The present cannot be changed, and so needs no room for error.
+        rows[0] -= k.equals(0).choose(_BACK_OFF, 0)
+        middle = as_index(minimum(maximum(top.value, 1), checks - 1))
+        before, height, after = (heights[middle + offset] for offset in (-1, 0, 1))
+        slope, curvature = 0.5 * (after - before), 2 * height - before - after
+        vertex = middle.real + slope / curvature
+        path.peak_times[k, r] = checks // 2 / checks
+        with when((curvature > 1e-9) & (vertex > 0) & (vertex < checks)):
+            path.peak_times[k, r] = vertex / checks
+            rows[nearest_check(vertex / checks, checks)] = height + 0.5 * slope * slope / curvature
 
 
-def _peak(heights: Array) -> tuple[Node, Node]:
-    """The highest value of a curve through evenly spaced heights, and its place between 0 and 1."""
-    last, top, highest = len(heights) - 1, local(), local(heights[0])
-    with loop(1, last + 1) as j:
-        top.value = if_less(highest.value, heights[j], j.real, top.value)
-        highest.value = maximum(heights[j], highest.value)
-    # The parabola through the highest and its neighbours.
-    middle = minimum(maximum(top.value, 1), last - 1)
-    j = as_index(middle)
-    slope, curvature = 0.5 * (heights[j + 1] - heights[j - 1]), 2 * heights[j] - heights[j - 1] - heights[j + 1]
-    vertex = middle + slope / curvature
-    inside = (curvature > 1e-9) & (vertex > 0) & (vertex < last)
-    height = inside.choose(heights[j] + 0.5 * slope * slope / curvature, highest.value)
-    return height, inside.choose(vertex, top.value) / last
+def nearest_check(share: Node, checks: int) -> Index:
+    return as_index(share * checks + 0.5, checks)
 
 
 @procedure

@@ -2,24 +2,24 @@
 
 import math
 
-import numpy as np
-
 from ...surrogate.symbolic.graph import Condition, Node, apply, maximum, minimum
 from ...surrogate.symbolic.procedure import (
+    Index,
     Workspace,
-    accumulate,
+    as_index,
+    each,
     is_finite,
     largest,
     leave,
     local,
     loop,
+    otherwise,
     procedure,
-    vector_loop,
     when,
 )
 from ..plant.plant import TOLERANCE
 from .budget import DEFAULT_ITERATIONS, Budget
-from .interior_point import InteriorPoint
+from .interior_point import solve_interior_point
 from .linearisation import Linearisation
 from .problem import Problem
 from .riccati import Quadratic
@@ -40,38 +40,38 @@ class SQP:
     def __init__(self, work: Workspace, problem: Problem, budget: Budget) -> None:
         self.form = form = problem.form
         self.problem, self.budget = problem, budget
-        rows = len(form.inequalities) + form.watched
+        rows = len(form.rows)
         self.model = model = Quadratic(work, form.stages, len(form.state), len(form.commands), rows)
         self.plan = self.new_plan(work, "plan")
         self.rollout = Rollout(work, problem, self.plan, budget)
-        self._linearisation = Linearisation(problem, self.plan, model, budget)
-        self._interior_point = InteriorPoint(work, model)
+        self._linearisation = Linearisation(work, problem, self.plan, model, budget)
         self._ends = work.array("ends", form.stages, len(form.state) + len(form.inequalities))
         # Of each inequality in the merit function.
         self._weights = work.array("merit weights", form.stages, rows)
+        # The excess of each that the last step could not avoid, by its linearisation.
+        self._unavoidable = work.array("unavoidable excess", form.stages, rows)
         # Counts the iterations that took a step, or found that none was needed.
         self.successes = work.array("successes")
 
     def new_plan(self, work: Workspace, name: str) -> Plan:
         return new_plan(work, name, self.form, self.model)
 
+    def least_work(self) -> float:
+        """Of a step with one iteration that meets no inequality."""
+        return float(2 * self.rollout.work() + self._linearisation.work() + self.model.work())
+
     def fill_constants(self) -> None:
-        form, prices = self.form, self._interior_point.prices
-        if form.inequalities:
-            prices.general[:] = np.array(
-                [item.price for item in [*form.inequalities, *form.inequalities[: form.watched]]]
-            )
-            prices.bounds.reshape(-1)[:] = form.penalty
-            self.model.bound_slopes[:] = 1 / form.input_units
+        self._linearisation.fill_constants()
 
     def penalised_cost(self, path: Trajectory) -> Node:
         """The measure by which plans are compared: the cost, with each excess at its full price."""
-        return weighted_excess(path, self._interior_point.prices.general, TOLERANCE)
+        return weighted_excess(path, self._linearisation.prices, TOLERANCE)
 
     @procedure
     def improve(self, least: Node | float, most: Node | float, share: Node | float) -> None:
         """Iterates until the plan converges: up to `least` times anyway, then within this `share` of the budget."""
-        self._weights[:] = 0
+        if self.model.general:
+            self._weights.reshape(-1)[:] = each(minimum, self._linearisation.prices.reshape(-1), 1)
         self.plan.converged.value = 0
         with loop(max(self.budget.most_iterations, DEFAULT_ITERATIONS)) as i:
             wanted = (i < least) | ((i < most) & self.budget.allows(share))
@@ -88,36 +88,57 @@ class SQP:
         plan = self.plan
         damping = maximum(plan.damping.value, _LEAST_DAMPING)
         self._linearisation.expand(damping, self._ends)
-        promised = self._solve_model()
-        settled = abs(promised) < _RELATIVE_GAIN * plan.variation.value + _ABSOLUTE_GAIN
+        tolerance = _RELATIVE_GAIN * plan.variation.value + _ABSOLUTE_GAIN
+        promised = self._solve_model(tolerance)
+        settled = abs(promised) < tolerance
         length = self._search_line(promised, settled)
         # The shorter the step had to be, the more the damping grows.
         raised = maximum(2 * damping / apply("sqrt", maximum(length, 0.05)), _DAMPING_AFTER_FAILURE)
         plan.damping.value = ((length > 0.99) | settled).choose(damping / 5, minimum(raised, 10 * _HOPELESS_DAMPING))
-        plan.converged.value = converged = settled & (damping < 1)
+        converged = settled & (damping < 1)
+        if self.model.general:
+            # The constraints' curvature may have left an excess that one more step removes.
+            removable = largest(plan.path.excess.reshape(-1) - self._unavoidable.reshape(-1))
+            converged &= ~((length > 0) & (removable > TOLERANCE))
+        plan.converged.value = converged
         self.successes.value += ((length > 0) | settled).choose(1, 0)
         return converged | (~(length > 0) & (damping > _HOPELESS_DAMPING))
 
-    def _solve_model(self) -> Node:
+    def _solve_model(self, tolerance: Node) -> Node:
         """Returns the fall in merit that the step promises."""
         model, plan = self.model, self.plan
         # Most steps meet no inequality but the inputs' bounds, and those need only one sweep.
         model.solve(plan.gains, 0.0)
-        self.budget.charge_sweeps(1.0)
-        if not model.inequalities:
+        self.budget.charge(model.work())
+        if not model.general:
             return -model.cost_of_step()
-        values, reached = model.values.general.reshape(-1), model.reached.general.reshape(-1)
-        constrained = largest(reached) > 1e-9
+        count = model.count()
+        constrained = largest(model.rows.reached[model.bounds : count]) > 1e-9
         with when(constrained):
-            self.budget.charge_sweeps(self._interior_point.solve(plan.gains, plan.multipliers, plan.constrained.value))
-        promised, weights = local(-model.cost_of_step()), self._weights.reshape(-1)
-        with vector_loop(len(weights)) as r:
+            sweeps = solve_interior_point(model, plan.gains, plan.constrained.value, 0.3 * tolerance)
+            self.budget.charge(sweeps * model.work(count.real - model.bounds))
+        with otherwise():
+            model.rows.multipliers[:count] = 0
+        promised = self._weigh_inequalities() - model.cost_of_step()
+        plan.constrained.value = constrained & is_finite(promised)
+        return promised
+
+    def _weigh_inequalities(self) -> Node:
+        """Takes the model's multipliers into the plan and the merit. Returns the fall that their part promises."""
+        model, rows, plan = self.model, self.model.rows, self.plan
+        weights, unavoidable, promised = self._weights.reshape(-1), self._unavoidable.reshape(-1), local()
+        plan.multipliers[: model.bounds] = rows.multipliers[: model.bounds]
+        plan.multipliers[model.bounds :] = unavoidable[:] = plan.infeasible.value = 0
+        with loop(model.bounds, model.count()) as r:
+            source, multiplier, price = as_index(self._linearisation.sources[r]), rows.multipliers[r], rows.prices[r]
+            plan.multipliers[model.bounds + source] = multiplier
+            unavoidable[source] = left = maximum(rows.reached[r], 0)
             # Powell's rule: a weight above the multiplier, which comes down only slowly.
-            wanted = 1 + constrained.choose(2 * plan.multipliers[r], 0)
-            weight = minimum(maximum(wanted, 0.5 * (wanted + weights[r])), self._interior_point.prices.flat[r])
-            weights[r] = weight = is_finite(weight).choose(weight, 1)
-            accumulate(promised, "sum", weight * (maximum(values[r], 0) - maximum(reached[r], 0)))
-        plan.constrained.value = constrained & is_finite(promised.value)
+            wanted = 1 + 2 * is_finite(multiplier).choose(multiplier, 0)
+            weights[source] = weight = minimum(maximum(wanted, 0.5 * (wanted + weights[source])), price)
+            promised.value += weight * (maximum(rows.values[r], 0) - left)
+            with when((left > TOLERANCE) & (price > self.form.highest_soft_price)):
+                plan.infeasible.value = 1
         return promised.value
 
     def _search_line(self, promised: Node, settled: Condition) -> Node:
@@ -136,10 +157,10 @@ class SQP:
         return taken.value
 
     @procedure
-    def start_afresh(self) -> None:
-        """Forgets all of the plan but its commands."""
+    def start_afresh(self, first: Index) -> None:
+        """Forgets the plan's feedback from this stage on, and what its iterations have learnt."""
         plan = self.plan
-        plan.gains.reshape(-1)[:] = 0
+        plan.gains[first:] = 0
         plan.constrained.value = plan.damping.value = plan.converged.value = 0
 
     @procedure
@@ -147,7 +168,7 @@ class SQP:
         """Replaces the plan by the run of the linear regulator about the present state, which suits unstable plants."""
         model, points, n = self.model, self.plan.path.points, self.model.states
         points[:, :n], points[:, n:] = self.problem.start, self.problem.previous
-        self.start_afresh()
+        self.start_afresh(Index())
         self._linearisation.expand(_DAMPING_AFTER_FAILURE, self._ends)
         # The points do not obey the equations. Their defects are the constant terms of the dynamics.
         with loop(model.stages) as k:

@@ -11,8 +11,8 @@ class Trajectory(NamedTuple):
     points: Array  # (stages + 1, state and commands)
     ends: Array  # (stages, inequalities): their values at the end of each stage
     checks: Array  # (checks, stages, watched): their values within each stage, from its start on
-    excess: Array  # (stages, inequalities + watched): the ends and then the peaks, with their margins
-    peak_times: Array  # (stages, watched): as shares of the period
+    excess: Array  # (stages, rows): both of those, with their margins
+    peak_times: Array  # (stages, watched): where each is worst, as a share of the period
     cost: Array  # in typical stage costs; infinite if the simulation failed
     outside: Array  # how many stages lie outside the flow map's ranges
 
@@ -20,8 +20,9 @@ class Trajectory(NamedTuple):
 class Plan(NamedTuple):
     path: Trajectory
     gains: Array  # (stages, commands, columns of the quadratic model): the step, and then the feedback
-    multipliers: Array  # flat, as in `Quadratic.rows`
+    multipliers: Array  # of the bounds, and then of each entry of `path.excess`
     constrained: Array  # whether the last step met a general inequality, so that the multipliers are a guide
+    infeasible: Array  # whether that step could not meet all hard and terminal constraints
     damping: Array
     converged: Array
     variation: Array  # the stage costs less the lowest of them, summed: large in a transient, and small at rest
@@ -33,7 +34,7 @@ def new_trajectory(work: Workspace, name: str, form: Formulation) -> Trajectory:
         points=work.array(f"{name} points", stages + 1, len(form.point)),
         ends=work.array(f"{name} ends", stages, count),
         checks=work.array(f"{name} checks", form.task.spec.checks, stages, watched),
-        excess=work.array(f"{name} excess", stages, count + watched),
+        excess=work.array(f"{name} excess", stages, len(form.rows)),
         peak_times=work.array(f"{name} peak times", stages, watched),
         cost=work.array(f"{name} cost"),
         outside=work.array(f"{name} outside"),
@@ -44,8 +45,9 @@ def new_plan(work: Workspace, name: str, form: Formulation, model: Quadratic) ->
     return Plan(
         path=new_trajectory(work, name, form),
         gains=work.array(f"{name} gains", model.stages, model.inputs, model.width),
-        multipliers=work.array(f"{name} multipliers", len(model.values.flat) if model.inequalities else 0),
+        multipliers=work.array(f"{name} multipliers", model.capacity),
         constrained=work.array(f"{name} constrained"),
+        infeasible=work.array(f"{name} infeasible"),
         damping=work.array(f"{name} damping"),
         converged=work.array(f"{name} converged"),
         variation=work.array(f"{name} variation"),
@@ -75,9 +77,9 @@ def shift(plan: Plan, model: Quadratic) -> None:
     points, stages = plan.path.points, model.stages
     points[stages, model.states :] = points[stages - 1, model.states :]
     arrays = [points, plan.gains.reshape(stages, -1)]
-    if model.inequalities:
-        general = stages * model.inequalities
-        arrays += [plan.multipliers[:general].reshape(stages, -1), plan.multipliers[general:].reshape(stages, -1)]
+    if model.general:
+        parts = plan.multipliers[: model.bounds], plan.multipliers[model.bounds :]
+        arrays += [part.reshape(stages, -1) for part in parts]
     for array in arrays:
         shift_rows(array)
 

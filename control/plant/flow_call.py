@@ -14,6 +14,10 @@ from ...surrogate.symbolic.program import Groups, Program
 
 # Above this many operations times columns, a whole Jacobian takes LLVM longer than an episode would gain by it.
 _LARGEST_JACOBIAN = 100_000
+# A program that may take this many passes is an adaptive solver, which takes few within one control period.
+_ADAPTIVE, _TYPICAL_PASSES = 1_000, 4
+# Measured beside an operation on one row: one of many rows in vectors, and code that was compiled quickly.
+_VECTOR_SHARE, _QUICK_SLOWDOWN = 0.4, 4.0
 
 
 def flow_programs(
@@ -49,6 +53,10 @@ class FlowCall:
         # The solver's part is seldom run, so it is compiled quickly and as little code.
         self._fallback = _Evaluator(others[0], wrt, lanes, by_columns=True, quick=True) if others else None
 
+    def work(self, rows: Node | float, outside: Node | float = 0.0) -> Node | float:
+        """An estimate, in scalar operations."""
+        return rows * self._first.work + outside * (self._fallback.work if self._fallback else 0.0)
+
     def __call__(self, rows: Array | Mapping[str, Array], values: Array, slopes: Array | None = None) -> Node:
         groups = rows if isinstance(rows, Mapping) else {"row": rows}
         if len(values.shape) == 1:
@@ -75,6 +83,9 @@ class _Evaluator:
         elif wrt:
             program = program.with_jacobians("values", {"slopes": wrt})
         self._program = program
+        passes = program.passes if program.passes < _ADAPTIVE else _TYPICAL_PASSES
+        self.work = len(ordered(program.for_evaluation().roots())) * max(passes, 1) * max(self._columns, 1)
+        self.work *= (_QUICK_SLOWDOWN if quick else 1) * (1 if lanes == 1 and not self._columns else _VECTOR_SHARE)
 
     def __call__(self, groups: Mapping[str, Array], values: Array, slopes: Array | None) -> None:
         if slopes is None or not self._columns:
