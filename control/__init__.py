@@ -8,11 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .agent import Agent as Agent
+    from .agent import AgentStatus as AgentStatus
     from .episodes import Episode as Episode
     from .episodes import run_episodes as run_episodes
     from .estimation.estimator import Estimator as Estimator
     from .fitting.fit import fit as fit
     from .fitting.result import FitResult as FitResult
+    from .petab import PetabProblem as PetabProblem
+    from .petab import load_petab as load_petab
     from .planning.mpc import MPC as MPC
     from .planning.mpc import Status as Status
     from .prior import load_prior as load_prior
@@ -26,6 +29,9 @@ _MODULES = {
     "Status": "planning.mpc",
     "fit": "fitting.fit",
     "load_prior": "prior",
+    "load_petab": "petab",
+    "PetabProblem": "petab",
+    "AgentStatus": "agent",
     "run_episodes": "episodes",
 }
 __all__ = list(_MODULES)

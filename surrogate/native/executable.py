@@ -1,6 +1,7 @@
 """A `Module` of procedures in native code."""
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,18 +31,34 @@ class Executable:
         return Memory(self.module.size)
 
     def call(self, entry: str, memory: Memory, *arguments: Any) -> tuple[float, ...]:
-        module, arrays, scalars = self.module, [], []
-        if len(memory.values) != module.size:
+        return self.bind(entry, memory)(*arguments)
+
+    def bind(self, entry: str, memory: Memory, *leading: Any) -> Callable[..., tuple[float, ...]]:
+        """`call` as a function of the remaining arguments. It checks the leading ones only once."""
+        if len(memory.values) != self.module.size:
             raise ValueError("This memory belongs to another module.")
-        for value in module.entries[entry].flatten(arguments):
-            if isinstance(value, np.ndarray):
-                arrays.append(value.reshape(-1))
-            else:
-                scalars.append(value)
-        count = module.entry_routines[entry].results
-        exchanged = np.array(scalars + [0.0] * (count + 1), float)
-        self._enter((memory.values, self._kernels, exchanged, *arrays), 0, 1, 1, self._addresses[entry])
-        return tuple(exchanged[:count].tolist())
+        signature, count = self.module.entries[entry], self.module.entry_routines[entry].results
+        enter, address, kernels = self._enter, self._addresses[entry], self._kernels
+        arrays, scalars = _separated(signature.flatten(leading, slice(len(leading))))
+        remaining, room = slice(len(leading), None), [0.0] * (count + 1)
+
+        def call(*others: Any) -> tuple[float, ...]:
+            more_arrays, more_scalars = _separated(signature.flatten(others, remaining))
+            exchanged = np.array(scalars + more_scalars + room, float)
+            enter((memory.values, kernels, exchanged, *arrays, *more_arrays), 0, 1, 1, address)
+            return tuple(exchanged[:count].tolist())
+
+        return call
+
+
+def _separated(parameters: Sequence[Any]) -> tuple[list[np.ndarray], list[float]]:
+    arrays, scalars = [], []
+    for value in parameters:
+        if isinstance(value, np.ndarray):
+            arrays.append(value if value.ndim else value[None])
+        else:
+            scalars.append(value)
+    return arrays, scalars
 
 
 @functools.lru_cache(maxsize=64)

@@ -112,8 +112,8 @@ def _mover(b: Builder, stored: str, direction: str) -> str:
         f"%p{i} = getelementptr i8, ptr %p{i - 1}, i64 %stride\n" for i in range(1, b.lanes)
     )
 
-    def filled(name: str) -> str:
-        return f"%{name}.wide = {conversion(f'%{name}', packed, b.real)}\nstore {b.real} %{name}.wide, ptr %slot"
+    def filled(name: str, slot: str = "%slot") -> str:
+        return f"%{name}.wide = {conversion(f'%{name}', packed, b.real)}\nstore {b.real} %{name}.wide, ptr {slot}"
 
     if direction == "gather":
         prepare = f"""%head = load {stored}, ptr %first, align 1
@@ -122,7 +122,7 @@ def _mover(b: Builder, stored: str, direction: str) -> str:
 {filled("same")}
 %shared = icmp eq i64 %stride, 0
 br i1 %shared, label %moved, label %choose"""
-        adjacent = f"%run = load {packed}, ptr %first, align 1\n{filled('run')}"
+        adjacent = f"%run = load {packed}, ptr %run.at, align 1\n{filled('run', '%run.slot')}"
         spaced = "".join(
             f"%s{i} = load {stored}, ptr %p{i}, align 1\n"
             f"%w{i} = insertelement {packed} %w{i - 1}, {stored} %s{i}, i64 {i}\n"
@@ -133,7 +133,9 @@ br i1 %shared, label %moved, label %choose"""
 store {b.scalar} %cast, ptr %inner"""
     else:
         prepare = f"%wide = load {b.real}, ptr %slot\n%all = {conversion('%wide', b.real, packed)}\nbr label %choose"
-        adjacent = f"store {packed} %all, ptr %first, align 1"
+        adjacent = f"""%run = load {b.real}, ptr %run.slot
+%run.narrow = {conversion("%run", b.real, packed)}
+store {packed} %run.narrow, ptr %run.at, align 1"""
         spaced = "".join(
             f"%s{i} = extractelement {packed} %all, i64 {i}\nstore {stored} %s{i}, ptr %p{i}, align 1\n"
             for i in range(b.lanes)
@@ -146,19 +148,24 @@ define internal void @{direction}(ptr %data, i64 %stride, i64 %step, i64 %count,
 entry:
   %full = icmp eq i64 %count, {b.lanes}
   %dense = icmp eq i64 %stride, {4 if stored == "float" else 8}
-  br label %column
+  %whole = and i1 %full, %dense
+  br i1 %whole, label %adjacent, label %column
+adjacent:
+  %k = phi i64 [0, %entry], [%k.next, %adjacent]
+  %run.at = phi ptr [%data, %entry], [%run.next, %adjacent]
+  %run.slot = getelementptr {b.real}, ptr %buffer, i64 %k
+  {adjacent}
+  %run.next = getelementptr i8, ptr %run.at, i64 %step
+  %k.next = add i64 %k, 1
+  %more.runs = icmp ult i64 %k.next, %size
+  br i1 %more.runs, label %adjacent, label %done
 column:
   %j = phi i64 [0, %entry], [%j.next, %moved]
   %first = phi ptr [%data, %entry], [%first.next, %moved]
   %slot = getelementptr {b.real}, ptr %buffer, i64 %j
   {prepare}
 choose:
-  br i1 %full, label %block, label %tail
-block:
-  br i1 %dense, label %adjacent, label %spaced
-adjacent:
-  {adjacent}
-  br label %moved
+  br i1 %full, label %spaced, label %tail
 spaced:
   {addresses}{spaced}
   br label %moved

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from .tracing import ProcedureError, tracing
 from .verify import verify
 
 _CACHE_LINE = 8
+_FLOAT64 = np.dtype(np.float64)
 
 
 class Entry:
@@ -25,20 +26,36 @@ class Entry:
 
     def __init__(self, function: Callable[..., Any], /, **arguments: type[float] | Sequence[int | None]) -> None:
         self.function, self.arguments = function, arguments
+        self._forms = [_Form.of(name, shape) for name, shape in arguments.items()]
 
-    def flatten(self, values: Sequence[Any]) -> list[Any]:
-        """The routine's parameters for these arguments: an array is followed by its length, if that is free."""
+    def flatten(self, values: Sequence[Any], part: slice = slice(None)) -> list[Any]:
+        """The routine's parameters for this part of the arguments. An array is followed by its length, if free."""
         flat: list[Any] = []
-        for (name, shape), value in zip(self.arguments.items(), values, strict=True):
-            if isinstance(shape, type):
+        for (name, static_shape, is_free), value in zip(self._forms[part], values, strict=True):
+            if static_shape is None:
                 flat.append(float(value))
-                continue
-            is_free = bool(shape) and shape[0] is None
-            fits = value.ndim == len(shape) and value.shape[is_free:] == tuple(shape[is_free:])
-            if not (fits and value.dtype == np.float64 and value.flags.c_contiguous):
-                raise ProcedureError(f"{name} must be a packed float64 array {tuple(shape)}, not {value.shape}.")
-            flat += [value, len(value)] if is_free else [value]
+            elif value.shape[is_free:] == static_shape and value.dtype == _FLOAT64 and value.flags.c_contiguous:
+                flat += (value, len(value)) if is_free else (value,)
+            else:
+                raise ProcedureError(
+                    f"{name} must be a packed float64 array {self.arguments[name]}, not {value.shape}."
+                )
         return flat
+
+
+class _Form(NamedTuple):
+    """Of an argument. `static_shape` leaves out a first axis that `is_free`, and is None for a number."""
+
+    name: str
+    static_shape: tuple[int | None, ...] | None
+    is_free: bool
+
+    @classmethod
+    def of(cls, name: str, shape: type[float] | Sequence[int | None]) -> _Form:
+        if isinstance(shape, type):
+            return cls(name, None, False)
+        is_free = bool(shape) and shape[0] is None
+        return cls(name, tuple(shape[is_free:]), is_free)
 
 
 class Module:
