@@ -32,6 +32,11 @@ _MODULES = {
     "load_petab": "petab",
     "PetabProblem": "petab",
     "AgentStatus": "agent",
+    "discover": "discovery.discover",
+    "Discovery": "discovery.result",
+    "sample": "sampling.sample",
+    "Posterior": "sampling.posterior",
+    "Prior": "prior",
     "run_episodes": "episodes",
 }
 __all__ = list(_MODULES)
