@@ -92,7 +92,8 @@ class Controller:
             margins.apply()
         planner.improve()
         planner.explore()
-        with when(planner.can_iterate() & margins.may_matter()):
+        # Only a bound that the user has set may stand in the way of these checks.
+        with when(margins.may_matter() & (planner.can_iterate() | (self.plant.task.spec.iterations is None))):
             with loop(_ROUNDS + 1) as rounds:
                 margins.forecast()
                 # The last forecast only brings the outlook up to date, for the backup.

@@ -135,7 +135,9 @@ class KalmanFilter:
             variance, output = self.variances[k, j], self.model.outputs[k, j]
             # A relative error is in proportion to each filter's own output, so only as a ratio do filters compare.
             unit = self._is_relative(k, j).choose(output * output, 1)
-            result.value -= 0.5 * (self.innovations[k, j] ** 2 / variance + apply("log", variance / unit))
+            result.value -= 0.5 * (
+                minimum(self.innovations[k, j] ** 2 / variance, GATE) + apply("log", variance / unit)
+            )
         return result.value
 
     def _is_relative(self, k: Index, j: Index) -> Condition:
@@ -164,7 +166,7 @@ class KalmanFilter:
             surprise.value = maximum(surprise.value, maximum(square, bounded * trend / _TREND_VARIANCE))
             seen.value += 1
             with when(square > GATE):
-                reach = variance + total((self.model.output_slopes[k, j, :n] * steps) ** 2)
+                reach = variance + self._reach(k, j)
                 jump.value = maximum(jump.value, minimum(innovation * innovation / reach, _LARGEST_JUMP))
         self._jump.value = jump.value
         belief.covariance.diagonal()[:n] += jump.value * steps**2
@@ -173,6 +175,10 @@ class KalmanFilter:
             usual = 2.0 + 1.25 * math.log(self.sizes.outputs)
             level = belief.level.value * apply("exp", _ADAPTATION * (minimum(surprise.value, _MOST_SURPRISE) - usual))
             belief.level.value = minimum(maximum(maximum(level, _JUMP_SHARE * jump.value), LEAST_LEVEL), MOST_LEVEL)
+
+    def _reach(self, k: Index, j: Index) -> Node:
+        """The variance that an output gains if each state jumps by its typical step."""
+        return total((self.model.output_slopes[k, j, : self.sizes.states] * table(self.noise.steps)) ** 2)
 
     @procedure
     def _record(self, k: Index) -> None:
@@ -189,6 +195,8 @@ class KalmanFilter:
                 self.innovations[k, j], self.variances[k, j] = 0, 1
                 next_pass()
             # What even a jump cannot explain counts as if it lay on the gate.
-            self.variances[k, j] = self.condition(k, j, width, innovation * innovation / GATE, gain)
+            on_gate = self.innovations[k, j] ** 2 / GATE
+            is_explained = on_gate < self.variances[k, j] + self._jump.value * self._reach(k, j)
+            self.variances[k, j] = self.condition(k, j, width, is_explained.choose(0, on_gate), gain)
             self.innovations[k, j] = innovation
             self.deviation[:width] += innovation * gain[:width]
