@@ -5,14 +5,26 @@ from __future__ import annotations
 import math
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ...surrogate.support.errors import InputError
-from ..models import load_model
-from ..options import Json, Model, Seed, numbers
+from ...surrogate.support.errors import DomainError, InputError
+from ..models import equations_of, flow_or_solver, load_model, trained
+from ..options import Json, Model, Seed, assignments, numbers, option
 from ..output import require_writable
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from ...control.prior import Prior
+    from ...control.scenario import Scenario
+    from ...surrogate.flow.interface import FlowMap
+    from ...surrogate.model.system import System
+
+_POINTS, _DRAWN_POINTS, _MAX_POINTS = 101, 401, 1_000_000
+# A picture of a fit's forecast has bands unless --samples says otherwise.
+_BAND_SAMPLES = 2000
 
 
 def command(
@@ -21,12 +33,23 @@ def command(
         list[str] | None,
         typer.Option("--set", metavar="NAME=VALUE", help="A start, parameter or input. By default from its range."),
     ] = None,
-    prior: Annotated[Path | None, typer.Option(help="Take the values from the JSON of `tmpinn fit`.")] = None,
-    group: Annotated[str | None, typer.Option(help="Which group of that fit.")] = None,
-    duration: Annotated[float | None, typer.Option(help="By default the horizon, or as long as the fit.")] = None,
-    points: Annotated[int, typer.Option(min=2, max=1_000_000, help="The number of times.")] = 101,
-    start: Annotated[float | None, typer.Option(help="The clock at the start. By default t0.")] = None,
-    samples: Annotated[int, typer.Option(min=0, help="Draw this many from the ranges, or from the fit.")] = 0,
+    prior: Annotated[Path | None, option("Take the values from the JSON of `fit` or `sample`.", "FILE")] = None,
+    group: Annotated[str | None, option("Which group of that fit, or of the table.", "LABEL")] = None,
+    data: Annotated[Path | None, option("A table of inputs and doses. By default that of the fit.", "FILE")] = None,
+    group_column: Annotated[str | None, option("The table's column of groups.", "COLUMN")] = None,
+    inputs: Annotated[str | None, option("Between the table's rows: hold or linear.", "KIND")] = None,
+    column: Annotated[list[str] | None, option("Where in the table to read a name.", "NAME=COLUMN")] = None,
+    sheet: Annotated[str | None, option("The sheet of a workbook.", "NAME")] = None,
+    decimal: Annotated[str | None, option("point or comma, where 1,234 could be either.", "MARK")] = None,
+    dates: Annotated[str | None, option("day-first or month-first, where 01/02 could be either.", "ORDER")] = None,
+    time_unit: Annotated[str | None, option("s, min, h or day, for dates, clock times and durations.", "UNIT")] = None,
+    missing: Annotated[list[str] | None, option("A code for a missing value, such as -999.", "CODE")] = None,
+    duration: Annotated[
+        float | None, option("By default that of the table or the fit, or the horizon.", "TIME")
+    ] = None,
+    points: Annotated[int | None, option("The number of times, 101 by default.", "N", min=2, max=_MAX_POINTS)] = None,
+    start: Annotated[float | None, option("The clock at the start. By default t0.", "TIME")] = None,
+    samples: Annotated[int | None, option("Draw this many from the fit, the priors or the ranges.", "N", min=0)] = None,
     solver: Annotated[bool, typer.Option("--solver", help="Use the true equations, for any values.")] = False,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A .csv or .png file. By default CSV on standard output.")
@@ -35,50 +58,104 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Write trajectories as CSV or as a plot."""
-    import numpy as np
+    from ...control.prediction import checked_settings, predict
+    from ...surrogate.model.system import System
+    from ..plots.trajectories import write_trajectories
 
-    from ... import surrogate
-
-    if output:
-        if output.suffix.lower() not in (".csv", ".png"):
-            raise InputError(f"{output}: give -o a name that ends in .csv or .png.")
-        require_writable(output, model)
-    if duration is not None and not 0 < duration < math.inf:
-        raise InputError(f"--duration must be a positive number, not {duration:g}.")
-    loaded, given = load_model(model), numbers("--set", settings)
-    system, fitted = getattr(loaded, "system", loaded), None
+    _check(output, [model, *(path for path in (prior, data) if path)], duration, start, inputs)
+    loaded, given, fitted = load_model(model), numbers("--set", settings), None
     if prior:
         from ...control.prior import load_prior
 
         fitted = load_prior(prior, group)
-    if not isinstance(system, surrogate.System):
-        from .. import fields
+    system = equations_of(loaded)
+    if not isinstance(system, System):
+        if solver or samples or data or start is not None:
+            raise InputError("A model with a [space] table takes no --solver, --samples, --data or --start.")
+        return _predict_field(loaded, (fitted.values if fitted else {}) | given, duration, points, output, as_json)
 
-        if solver or samples or start is not None:
-            raise InputError("A model with a [space] table takes no --solver, --samples or --start; leave them out.")
-        field = surrogate.train(system) if loaded is system else loaded
-        times = np.linspace(0, duration or system.horizon, points)
-        return fields.predict(field, (fitted.values if fitted else {}) | given, times, output, as_json)
-    from ...control.prediction import predict
-    from ..plots.trajectories import write_trajectories
+    given, drawn = checked_settings(system, given), output is not None and output.suffix.lower() == ".png"
+    reading = {"columns": assignments("--column", column), "sheet": sheet, "decimal": decimal, "dates": dates}
+    reading |= {"time_unit": time_unit, "missing": missing or None}  # type: ignore[dict-item]
+    scenario = None
+    if data or (fitted and fitted.fit.table):
+        from ...control.scenario import TableOptions, scenario_for
 
-    if not (duration := duration or (fitted and fitted.duration) or system.horizon):
-        raise InputError("The model has no horizon; give --duration.")
-    flow = _flow(loaded, system, solver or bool(prior))
+        scenario = scenario_for(system, data, fitted, given, start, TableOptions(inputs, group_column, group, reading))
+    times = _times(system, scenario, fitted, start, duration, points, drawn)
+    samples = _BAND_SAMPLES * bool(fitted and drawn) if samples is None else samples
+    flow = scenario or _flow(loaded, system, solver or bool(prior), times[0])
     try:
-        result = predict(flow, given, np.linspace(0, duration, points), start, fitted, samples, seed)
-    except surrogate.DomainError as error:
-        raise InputError(str(error).replace("use Solver", "add --solver")) from None
+        result = predict(flow, given, times, fitted, samples, seed)
+    except DomainError as error:
+        raise InputError(f"{error} For this command that is --solver.") from None
+    notes = scenario.notes if scenario else ["No doses are given; name their table with --data."] * bool(system.doses)
     if result.assumed and not samples:
         assumed = ", ".join(f"{name} = {result.values[name][0]:g}" for name in result.assumed)
-        print(f"Taken from their ranges: {assumed}. Change them with --set.", file=sys.stderr)
-    write_trajectories(result, system.name, bool(samples), output, as_json)
+        notes = [*notes, f"Taken from their ranges: {assumed}. Change them with --set."]
+    for note in notes:
+        print(note, file=sys.stderr)
+    write_trajectories(result, system, fitted, scenario, bool(samples), seed, output, as_json)
 
 
-def _flow(loaded: Any, system: Any, exact: bool) -> Any:
+def _check(output: Path | None, sources: list[Any], duration: float | None, start: float | None, inputs: Any) -> None:
+    if output:
+        if output.suffix.lower() not in (".csv", ".png"):
+            raise InputError(f"{output}: give -o a name that ends in .csv or .png.")
+        require_writable(output, *sources)
+    if duration is not None and not 0 < duration < math.inf:
+        raise InputError(f"--duration must be a positive number, not {duration:g}.")
+    if start is not None and not math.isfinite(start):
+        raise InputError(f"--start must be a finite number, not {start:g}.")
+    if inputs not in (None, "hold", "linear"):
+        raise InputError("--inputs takes hold or linear.")
+
+
+def _predict_field(
+    loaded: Any,
+    values: dict[str, float],
+    duration: float | None,
+    points: int | None,
+    output: Path | None,
+    as_json: bool,
+) -> None:
+    import numpy as np
+
+    from .. import fields
+
+    field: Any = trained(loaded)
+    fields.predict(field, values, np.linspace(0, duration or field.system.horizon, points or _POINTS), output, as_json)
+
+
+def _times(
+    system: System,
+    scenario: Scenario | None,
+    prior: Prior | None,
+    start: float | None,
+    duration: float | None,
+    points: int | None,
+    drawn: bool,
+) -> np.ndarray:
+    """An even grid. A change from the previous row is only like the data's at the data's spacing, so it keeps that."""
+    import numpy as np
+
+    rows = scenario.times if scenario else prior.times if prior else np.array([system.t0])
+    start = rows[0] if start is None else start
+    if not (duration := duration or max(rows[-1] - start, 0) or system.horizon):
+        raise InputError("The model has no horizon; give --duration.")
+    rows = rows if prior is None or prior.fit.table is None else prior.times
+    if system.previous and not points and len(rows) > 2 and rows[0] == start:
+        spacing, end = np.median(np.diff(rows)), start + duration * (1 + 1e-9)
+        if duration / spacing < _MAX_POINTS:
+            return np.append(rows[rows <= end], rows[-1] + spacing * np.arange(1, (end - rows[-1]) // spacing + 1))
+    return start + np.linspace(0, duration, points or (_DRAWN_POINTS if drawn else _POINTS))
+
+
+def _flow(loaded: Any, system: System, exact: bool, start: float) -> FlowMap:
     """A model that was written for a fit has no ranges to train on."""
-    from ... import surrogate
+    from ...surrogate.solver.solver import Solver
 
     if exact or system.horizon is None or len(system.spec.states) < len(system.states):
-        return surrogate.Solver(system)
-    return surrogate.train(system) if loaded is system else loaded
+        # Events at the very start fire only for a clock that starts at t0.
+        return Solver(system.replace(t0=float(start)) if system.events and system.spec.t0 is None else system)
+    return flow_or_solver(loaded)

@@ -6,96 +6,109 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..output import panels, save_picture
+from ..output import free_name, panels, save_picture
+from .series import Clock, draw_bands, draw_points, thinning
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from ...control.fitting.result import FitResult
 
-_MOST_PANELS, _MOST_POINTS = 12, 5_000
+MOST_PANELS = 12
+_MOST_OUTPUTS = 6
+# Inches: the height of a row of panels, and the room above, between and below the rows.
+_ROW, _ABOVE, _BETWEEN, _BELOW = 2.2, 0.75, 0.8, 0.65
 
 
 def draw_fit(result: FitResult, name: str, as_json: bool) -> list[str]:
+    """A row for each output, with its curve and its residuals, and the correlations beside them."""
     if result.groups:
         return _draw_groups(result, name, as_json)
-    curves, residuals = result.curves(), result.residuals()
-    outputs = list(dict.fromkeys(curves["output"]))[: _MOST_PANELS // 2]
-    figure, axes = panels(2 * len(outputs) + 1, f"{name}: fit with 95% bands for the curve and for new data")
-    for i, output in enumerate(outputs):
-        _draw_curve(axes[i], result, curves, residuals, output, "C0")
-        axes[i].set_title(output)
-        own = _thinned(residuals[residuals["output"] == output])
-        below = axes[len(outputs) + i]
-        below.axhline(0, color="grey", linewidth=0.8)
-        below.plot(own["t"], own["residual"], ".", markersize=_marker(own))
-        below.set(title=f"residuals of {output}", xlabel=_time_label(result))
+    curves, residuals, clock = _by_output(result.curves()), _by_output(result.residuals()), clock_of(result)
+    outputs = list(curves)[:_MOST_OUTPUTS]
+    part = f" (the first {len(outputs)} of {len(curves)} outputs)" * (len(outputs) < len(curves))
+    figure, axes = panels(2 * len(outputs) + 1, f"{name}: fit with 95% bands for the curve and for new data{part}")
+    grid = _fixed_grid(figure, len(outputs))
+    for row, output in enumerate(outputs):
+        left, right, points = axes[2 * row], axes[2 * row + 1], residuals[output]
+        left.set_subplotspec(grid[row, 0])
+        right.set_subplotspec(grid[row, 1])
+        _draw_curve(left, clock, curves[output], points, "C0", "black")
+        left.set_title(output, y=1)
+        draw_points(right, clock, points["t"], points["standardised"], points.get("censored", 0), "C0")
+        right.axhline(0, color="grey", linewidth=0.8)
+        right.set_title(f"residuals of {output}, in standard deviations", y=1, fontsize="medium")
+        clock.label(right)
+    axes[-1].set_subplotspec(grid[:2, 2])
     _draw_correlations(axes[-1], result)
-    return [save_picture(figure, f"{name}-fit.png", as_json)]
+    return [save_picture(figure, free_name(f"{name}-fit.png"), as_json)]
+
+
+def clock_of(result: FitResult) -> Clock:
+    return Clock(result.start_date, (result.data or {}).get("time_unit"))
+
+
+def _fixed_grid(figure: Any, rows: int) -> Any:
+    """Margins in inches. An automatic layout would draw the figure twice, which takes longer than most fits."""
+    height = _ABOVE + rows * _ROW + (rows - 1) * _BETWEEN + _BELOW
+    figure.set_layout_engine("none")
+    figure.set_size_inches(13, height)
+    edges = {"left": 0.06, "right": 0.985, "top": 1 - _ABOVE / height, "bottom": _BELOW / height}
+    return figure.add_gridspec(rows, 3, width_ratios=[5, 4, 3], wspace=0.25, hspace=_BETWEEN / _ROW, **edges)
+
+
+def _by_output(frame: pd.DataFrame) -> dict[str, dict[str, np.ndarray]]:
+    columns = {name: frame[name].to_numpy() for name in frame}
+    rows = {output: columns["output"] == output for output in dict.fromkeys(columns["output"])}
+    return {output: {name: column[own] for name, column in columns.items()} for output, own in rows.items()}
 
 
 def _draw_groups(result: FitResult, name: str, as_json: bool) -> list[str]:
     fits = {label: fit for label, fit in result.groups.items() if fit.source}
-    shown = dict(list(fits.items())[:_MOST_PANELS])
+    shown = dict(list(fits.items())[:MOST_PANELS])
     figure, axes = panels(len(shown), f"{name}: {len(shown)} of {len(result.groups)} groups, with 95% bands", 4)
     names = [unknown for unknown in next(iter(fits.values())).estimates if unknown not in result.estimates]
-    names = names[: _MOST_PANELS - 1]
-    summary, overview = panels(len(names) + 1, f"{name}: estimates by group, with 95% intervals")
-    for ax, (label, fit) in zip(axes, shown.items(), strict=True):
-        curves, residuals = fit.curves(), fit.residuals()
-        for i, output in enumerate(dict.fromkeys(curves["output"])):
-            _draw_curve(ax, fit, curves, residuals, output, f"C{i}")
-        ax.set_title(label[:40])
-        overview[-1].plot(*_thinned(residuals)[["fitted", "residual"]].to_numpy().T, ".")
-    axes[0].legend(axes[0].lines[::2], list(dict.fromkeys(curves["output"])))
+    names = names[: MOST_PANELS - 1]
+    summary, overview = panels(len(names) + 1, f"{name}: estimates by group, with 95% intervals" if names else name)
+    colours: dict[str, str] = {}
+    for axis, (label, fit) in zip(axes, shown.items(), strict=True):
+        curves, residuals = _by_output(fit.curves()), _by_output(fit.residuals())
+        for output, points in list(residuals.items())[:_MOST_OUTPUTS]:
+            colour = colours.setdefault(output, f"C{len(colours)}")
+            _draw_curve(axis, clock_of(fit), curves[output], points, colour, colour)
+            overview[-1].plot(*(points[key][thinning(len(points[key]))] for key in ("fitted", "standardised")), ".")
+        axis.set_title(label[:40])
+    handles = [axes[0].plot([], [], color=colour)[0] for colour in colours.values()][:MOST_PANELS]
+    figure.legend(handles, list(colours)[:MOST_PANELS], loc="outside lower center", ncols=6, frameon=False)
     overview[-1].axhline(0, color="grey", linewidth=0.8)
-    overview[-1].set(title=f"residuals of {len(shown)} groups", xlabel="fitted")
-    for ax, unknown in zip(overview, names, strict=False):
+    overview[-1].set(title=f"residuals of {len(shown)} groups", xlabel="fitted", ylabel="standard deviations")
+    for axis, unknown in zip(overview, names, strict=False):
         places = np.arange(1, len(fits) + 1)
-        ax.vlines(places, *np.transpose([fit.intervals["linear"][unknown] for fit in fits.values()]), alpha=0.4)
-        ax.plot(places, [fit.estimates[unknown] for fit in fits.values()], ".", markersize=_marker(fits))
-        ax.set(title=unknown, xlabel="group")
-        if len(fits) <= _MOST_PANELS:
-            ax.set_xticks(places, [label[:6] for label in fits])
-    return [save_picture(figure, f"{name}-fit.png", as_json), save_picture(summary, f"{name}-groups.png", as_json)]
+        axis.vlines(places, *np.transpose([fit.intervals["linear"][unknown] for fit in fits.values()]), alpha=0.4)
+        axis.plot(
+            places, [fit.estimates[unknown] for fit in fits.values()], ".", markersize=7 if len(fits) < 200 else 2
+        )
+        axis.set(title=unknown, xlabel="group")
+        if len(fits) <= MOST_PANELS:
+            axis.set_xticks(places, [label[:6] for label in fits])
+    pictures = {f"{name}-fit.png": figure, f"{name}-groups.png": summary}
+    return [save_picture(picture, free_name(path), as_json) for path, picture in pictures.items()]
 
 
 def _draw_curve(
-    ax: Any, fit: FitResult, curves: pd.DataFrame, residuals: pd.DataFrame, output: str, colour: str
+    axis: Any, clock: Clock, curve: dict[str, np.ndarray], points: dict[str, np.ndarray], colour: str, dots: str
 ) -> None:
-    curve, points = (_thinned(frame[frame["output"] == output]) for frame in (curves, residuals))
-    ax.fill_between(curve["t"], curve["new_low"], curve["new_high"], color=colour, alpha=0.12, linewidth=0)
-    ax.fill_between(curve["t"], curve["low"], curve["high"], color=colour, alpha=0.3, linewidth=0)
-    ax.plot(curve["t"], curve["fitted"], color=colour, linewidth=1.2, zorder=3)
-    ax.plot(
-        points["t"],
-        points["measured"],
-        ".",
-        color=colour,
-        markeredgecolor="black",
-        markeredgewidth=0.4,
-        markersize=_marker(points),
-    )
-    ax.set_xlabel(_time_label(fit))
-    ax.locator_params(nbins=5)
+    curve = {name: column[thinning(len(column))] for name, column in curve.items()}
+    bands = (curve["low"], curve["high"]), (curve["new_low"], curve["new_high"])
+    draw_bands(axis, clock(curve["t"]), curve["fitted"], *bands, colour)
+    draw_points(axis, clock, points["t"], points["measured"], points.get("censored", 0), dots)
+    clock.label(axis)
 
 
-def _draw_correlations(ax: Any, fit: FitResult) -> None:
-    image = ax.imshow(fit.correlations, cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto")
-    ax.figure.colorbar(image, ax=ax, ticks=[-1, 0, 1])
-    ax.set_title("correlations")
-    if len(fit.estimates) <= _MOST_PANELS:
-        ax.set_xticks(range(len(fit.estimates)), list(fit.estimates), rotation=45, ha="right")
-        ax.set_yticks(range(len(fit.estimates)), list(fit.estimates))
-
-
-def _time_label(fit: FitResult) -> str:
-    return f"days from {fit.start_date}" if fit.start_date else "t"
-
-
-def _thinned(frame: pd.DataFrame) -> pd.DataFrame:
-    return frame.iloc[:: 1 + len(frame) // _MOST_POINTS]
-
-
-def _marker(points: Any) -> float:
-    return 7 if len(points) < 200 else 2
+def _draw_correlations(axis: Any, fit: FitResult) -> None:
+    axis.imshow(fit.correlations, cmap="RdBu_r", vmin=-1, vmax=1)
+    axis.set_anchor("N")
+    axis.set_title("correlations: blue -1, red +1", y=1, fontsize="medium")
+    names = [name[:10] for name in fit.estimates] if len(fit.estimates) <= MOST_PANELS else []
+    axis.set_xticks(range(len(names)), names, rotation=45, ha="right", fontsize="small")
+    axis.set_yticks(range(len(names)), names, fontsize="small")

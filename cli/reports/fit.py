@@ -5,21 +5,36 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from ...control.fitting.result import FitResult
+from ...control.data.times import Reading
 from ..output import print_table
 
 if TYPE_CHECKING:
-    from ...control.uncertainty.linear import Estimate
+    from ...control.fitting.result import FitResult
 
 _MOST_CORRELATIONS = 12
+# With more groups than this and nothing of their own to show, only the troubled ones are listed.
+_MOST_BARE_GROUPS = 20
+_REJECTED = {
+    "level": "outputs weighted",
+    "spread": "weighted by its scatter",
+    "poisson": "overdispersed",
+    "independence": "correlated residuals",
+    "sigma": "residuals exceed sigma",
+}
 
 
-def print_fit(result: Estimate) -> None:
-    if isinstance(result, FitResult) and result.groups:
+def print_reading(result: FitResult) -> None:
+    if result.data:
+        print(Reading(**result.data), end="\n\n")
+
+
+def print_fit(result: FitResult) -> None:
+    print_reading(result)
+    if result.groups:
         _print_groups(result)
     else:
         print_estimate(result)
-    if isinstance(result, FitResult) and result.search["flow"] == "surrogate":
+    if result.search.get("flow") == "surrogate":
         moved, left = result.search["finish_moved"], result.search["left_domain"]
         distance = f"{moved:.2g}" if moved >= 0.01 else "under 0.01"
         print(f"Searched on the surrogate; the true equations then moved the estimates {distance} standard errors.")
@@ -27,11 +42,11 @@ def print_fit(result: Estimate) -> None:
             print(f"{left:.1%} of the trial trajectories left its domain and ran on Solver.")
 
 
-def print_estimate(estimate: Estimate) -> None:
+def print_estimate(estimate: FitResult) -> None:
     _print_unknowns(estimate)
     names = [name for name in estimate.estimates if name not in estimate.unidentified]
-    if 1 < len(names) <= _MOST_CORRELATIONS and estimate.residual_scale > 0:
-        table = estimate.to_dict()["correlations"]
+    if 1 < len(names) <= _MOST_CORRELATIONS and estimate.status != "failed" and estimate.residual_scale > 0:
+        table = estimate.by_names(estimate.correlations)
         rows = [
             [a, *(f"{table[a][b]:5.2f}" if j < i else "" for j, b in enumerate(names[:-1]))]
             for i, a in enumerate(names)
@@ -41,11 +56,11 @@ def print_estimate(estimate: Estimate) -> None:
     _print_totals(estimate)
 
 
-def _print_unknowns(estimate: Estimate) -> None:
+def _print_unknowns(estimate: FitResult) -> None:
     methods = {method: intervals for method, intervals in estimate.intervals.items() if intervals}
     rows: list[list[Any]] = [["", "estimate", "std. error", *(f"95% {method}" for method in methods), ""]]
     for name, value in estimate.estimates.items():
-        intervals = [_interval(intervals.get(name)) for intervals in methods.values()]
+        intervals = [format_interval(intervals.get(name)) for intervals in methods.values()]
         rows.append([name, value, _number(estimate.standard_errors[name]), *intervals, _remark(estimate, name)])
     rows += [[name, value, "", *[""] * len(methods), "fixed"] for name, value in estimate.fixed.items()]
     if len(rows) > 1:
@@ -53,17 +68,38 @@ def _print_unknowns(estimate: Estimate) -> None:
         print()
 
 
-def _print_totals(estimate: Estimate) -> None:
-    cost = "Deviance" if getattr(estimate, "noise", "") == "poisson" else "SSE"
+def _print_totals(estimate: FitResult) -> None:
     counts = f"{estimate.observations} measurements, {estimate.degrees_of_freedom} degrees of freedom"
-    print(f"{cost} {estimate.sse:.6g} from {counts}.")
+    if estimate.noise == "declared":
+        print(f"Log-likelihood {estimate.log_likelihood:.6g} from {counts}.", *_criteria(estimate))
+    else:
+        print(f"{_cost_name(estimate)} {estimate.sse:.6g} from {counts}.")
+        if math.isfinite(estimate.log_likelihood):
+            print(f"Log-likelihood {estimate.log_likelihood:.6g}.", *_criteria(estimate))
     if estimate.status == "not converged":
         print("The fit did not converge: these are the best values that it reached.")
+    elif estimate.status == "failed":
+        print("The fit failed: these values are where it ended, and are no estimates.")
     for other in estimate.other_minima:
         values = ", ".join(f"{name} = {value:.4g}" for name, value in other["estimates"].items())
-        print(f"Another minimum, {cost} {other['sse']:.6g}: {values}")
+        print(f"Another minimum, {_height(estimate, other)}: {values}")
     for note in estimate.notes:
         print(note)
+
+
+def _criteria(result: FitResult) -> list[str]:
+    return [f"AIC {result.aic:.6g}, BIC {result.bic:.6g}."] if math.isfinite(result.aic) else []
+
+
+def _cost_name(result: FitResult) -> str:
+    return {"poisson": "Deviance", "declared": "log-likelihood"}.get(result.noise, "SSE")
+
+
+def _height(result: FitResult, other: dict[str, Any]) -> str:
+    """Under weights or priors, a minimum with a lower sum of squares may still be the less likely."""
+    if result.noise == "declared" or other["sse"] < result.sse * (1 - 1e-4):
+        return f"lower by {other['above'] / 2:.4g} in log probability"
+    return f"{_cost_name(result)} {other['sse']:.6g}"
 
 
 def _print_groups(result: FitResult) -> None:
@@ -71,7 +107,7 @@ def _print_groups(result: FitResult) -> None:
     names = [name for name in fitted.estimates if name not in result.estimates]
     methods = [method for method in fitted.intervals if method != "linear"]
     headings = [heading for name in names for heading in (name, "std. error", *(f"95% {m}" for m in methods))]
-    rows: list[list[Any]] = [["group", *headings, "SSE", ""]]
+    rows: list[list[Any]] = [["group", *headings, _cost_name(result), ""]]
     for label, fit in result.groups.items():
         if fit.status == "failed":
             rows.append([label, *["-"] * (len(headings) + 1), f"failed: {fit.notes[0]}"])
@@ -79,19 +115,22 @@ def _print_groups(result: FitResult) -> None:
         cells: list[Any] = []
         for name in names:
             cells += [fit.estimates[name], _number(fit.standard_errors[name])]
-            cells += [_interval(fit.intervals.get(method, {}).get(name)) for method in methods]
+            cells += [format_interval(fit.intervals.get(method, {}).get(name)) for method in methods]
         remarks = [f"{name} {remark}" for name in names if (remark := _remark(fit, name))]
         remarks += [fit.status] * (fit.status != "converged")
         if not result.estimates:
-            remarks += [f"another minimum at {other['sse']:.6g}" for other in fit.other_minima[:1]]
-        rows.append([label, *cells, fit.sse, "; ".join(remarks + fit.notes)])
-    print_table(rows)
-    print()
+            remarks += [f"another minimum, {_height(fit, other)}" for other in fit.other_minima[:1]]
+            remarks += [_REJECTED[assumption] for assumption in fit.rejected] or fit.notes
+        if names or remarks or len(result.groups) <= _MOST_BARE_GROUPS:
+            rows.append([label, *cells, fit.log_likelihood if fit.noise == "declared" else fit.sse, "; ".join(remarks)])
+    if len(rows) > 1:
+        print_table(rows)
+        print()
     _print_unknowns(result)
     _print_totals(result)
 
 
-def _remark(estimate: Estimate, name: str) -> str:
+def _remark(estimate: FitResult, name: str) -> str:
     remarks = ["not identified by the data"] * (name in estimate.unidentified)
     if name in estimate.on_bound:
         remarks.append(f"on its {estimate.on_bound[name]} bound")
@@ -102,7 +141,7 @@ def _number(value: float) -> str:
     return f"{value:.3g}" if math.isfinite(value) else "-"
 
 
-def _interval(edges: tuple[float, float] | None) -> str:
+def format_interval(edges: tuple[float, float] | None) -> str:
     if edges is None or math.isnan(edges[0]):
         return "-"
     # Enough digits to show the width, however narrow.

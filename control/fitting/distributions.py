@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
+from scipy.special import gammaincinv, ndtri, stdtrit
 
 from ...surrogate.support.errors import InputError, shorten, suggest
 from ...surrogate.symbolic.calculus import jacobian
@@ -78,6 +79,9 @@ class Distribution(Protocol):
 
     def draw(self, fitted: np.ndarray, shape: Sequence[np.ndarray], rng: np.random.Generator) -> np.ndarray: ...
 
+    def quantile(self, fitted: np.ndarray, shape: Sequence[np.ndarray], level: float) -> np.ndarray:
+        """For counts it is that of a gamma distribution with the same moments, which draws a smooth band."""
+
 
 class _Standard(NamedTuple):
     """A distribution of location 0 and scale 1 at the point z, and the information on each of its parameters.
@@ -113,16 +117,12 @@ def _student(z: Node, expected: bool, freedom: Node) -> _Standard:
     return _Standard(log_density, log_tail, misfit, information, -1 / (freedom * (freedom + 1)))
 
 
-def _draw_normal(rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
-    return rng.standard_normal(size)
+def _laplace_quantile(level: Any) -> Any:
+    return -np.sign(level - 0.5) * np.log1p(-2 * np.abs(level - 0.5))
 
 
-def _draw_laplace(rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
-    return rng.laplace(size=size)
-
-
-def _draw_student(rng: np.random.Generator, size: tuple[int, ...], freedom: np.ndarray) -> np.ndarray:
-    return rng.standard_t(freedom, size)
+def _student_quantile(level: Any, freedom: Any) -> Any:
+    return stdtrit(freedom, level)
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class LocationScale:
 
     signature: tuple[str, ...]
     standard: Callable[..., _Standard]
-    draw_standard: Callable[..., np.ndarray]
+    standard_quantile: Callable[..., np.ndarray]
     logarithmic: bool = False
 
     @property
@@ -189,7 +189,10 @@ class LocationScale:
         return (np.log(measured / fitted) if self.logarithmic else measured - fitted) / shape[-1]
 
     def draw(self, fitted: np.ndarray, shape: Sequence[np.ndarray], rng: np.random.Generator) -> np.ndarray:
-        noise = shape[-1] * self.draw_standard(rng, fitted.shape, *shape[:-1])
+        return self.quantile(fitted, shape, rng.uniform(1e-16, 1, fitted.shape))
+
+    def quantile(self, fitted: np.ndarray, shape: Sequence[np.ndarray], level: Any) -> np.ndarray:
+        noise = shape[-1] * self.standard_quantile(level, *shape[:-1])
         return fitted * np.exp(noise) if self.logarithmic else fitted + noise
 
 
@@ -238,6 +241,9 @@ class Poisson:
     def draw(self, fitted: np.ndarray, shape: Sequence[np.ndarray], rng: np.random.Generator) -> np.ndarray:
         return _draw_counts(fitted, rng)
 
+    def quantile(self, fitted: np.ndarray, shape: Sequence[np.ndarray], level: float) -> np.ndarray:
+        return _count_quantile(fitted, 1.0, level)
+
 
 class NegativeBinomial:
     """Counts of the variance mean + mean^2 / size."""
@@ -267,6 +273,13 @@ class NegativeBinomial:
     def draw(self, fitted: np.ndarray, shape: Sequence[np.ndarray], rng: np.random.Generator) -> np.ndarray:
         return _draw_counts(fitted * rng.gamma(shape[0], 1 / shape[0], fitted.shape), rng)
 
+    def quantile(self, fitted: np.ndarray, shape: Sequence[np.ndarray], level: float) -> np.ndarray:
+        return _count_quantile(fitted, 1 + np.maximum(fitted, 0) / shape[0], level)
+
+
+def _count_quantile(mean: np.ndarray, dispersion: Any, level: float) -> np.ndarray:
+    return dispersion * gammaincinv(np.maximum(mean, _LEAST_SHARE) / dispersion, level)
+
 
 def _draw_counts(mean: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """NumPy refuses a mean that is NaN, or too large for its integers. There the noise is nothing beside the mean."""
@@ -275,11 +288,11 @@ def _draw_counts(mean: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 DISTRIBUTIONS: dict[str, Distribution] = {
-    "normal": LocationScale(("sd",), _normal, _draw_normal),
-    "lognormal": LocationScale(("sd",), _normal, _draw_normal, logarithmic=True),
-    "laplace": LocationScale(("scale",), _laplace, _draw_laplace),
-    "loglaplace": LocationScale(("scale",), _laplace, _draw_laplace, logarithmic=True),
-    "student": LocationScale(("nu", "scale"), _student, _draw_student),
+    "normal": LocationScale(("sd",), _normal, ndtri),
+    "lognormal": LocationScale(("sd",), _normal, ndtri, logarithmic=True),
+    "laplace": LocationScale(("scale",), _laplace, _laplace_quantile),
+    "loglaplace": LocationScale(("scale",), _laplace, _laplace_quantile, logarithmic=True),
+    "student": LocationScale(("nu", "scale"), _student, _student_quantile),
     "poisson": Poisson(),
     "negative_binomial": NegativeBinomial(),
 }

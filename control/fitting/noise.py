@@ -130,38 +130,10 @@ class Noise:
         outputs = {**(self.system.output_nodes if self.system else {}), **fitted}
         return substitute(self.of(output).shape, {_stand_in(name): node for name, node in outputs.items()})
 
-    # What the row kernel of the first engine reads.
-    def terms(self, fitted: Node, measured: Node) -> tuple[Node, Node, Node]:
-        from ...surrogate.symbolic.calculus import jacobian
 
-        x = variable("@fitted")
-        terms = self.likelihood("", {"": x}, measured)
-        ((slope,),) = jacobian(terms.arguments, [x])
-        cost, pull, bend = substitute(
-            [terms.cost, terms.scores[0] * slope, terms.information[0] * slope**2], {x: fitted}
-        )
-        return cost, pull, bend
-
-    @property
-    def requirement(self) -> str:
-        return self.requirement_of("")
-
-    @property
-    def disturb(self) -> Any:
-        return {"additive": np.add, "log": lambda fitted, residuals: fitted * np.exp(residuals)}.get(self.name)
-
-    def band(self, fitted: np.ndarray, doubt: np.ndarray, scatter: Any, quantile: float) -> list[np.ndarray]:
-        if self.name == "log":
-            return [fitted * np.exp(side * quantile * np.sqrt(doubt / fitted**2 + scatter)) for side in (-1, 1)]
-        reach = quantile * np.sqrt(doubt + scatter * (fitted if self.name == "poisson" else 1))
-        return [np.maximum(fitted - reach, 0) if self.name == "poisson" else fitted - reach, fitted + reach]
-
-
-def noise_model(system: System | str, name: str = "additive") -> Noise:
+def noise_model(system: System | None, name: str = "additive") -> Noise:
     """The model's `[noise]` table if it has one, and else the plain noise of that name."""
-    if isinstance(system, str):
-        name = system
-    elif system.spec.noise:
+    if system is not None and system.spec.noise:
         _parsed(system)
         return Noise(DECLARED, system)
     plain = str(name).lower().removesuffix("normal").removesuffix("-")

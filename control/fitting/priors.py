@@ -131,6 +131,17 @@ class Priors:
                 parts[..., i] = marginal.parts(values[..., i])
         return parts[0], parts[1], parts[2]
 
+    def information(self, values: np.ndarray) -> np.ndarray:
+        """Half the curvature, for error bars. Laplace's kink has none to speak of, so its variance stands in."""
+        information = self(values)[2]
+        for i, marginal in enumerate(self.marginals):
+            if marginal is not None and marginal.family.endswith("laplace"):
+                scale = marginal.arguments[1] * (
+                    np.maximum(values[..., i], _SMALLEST) if "log" in marginal.family else 1
+                )
+                information[..., i] = 0.5 / scale**2
+        return information
+
     def bounds(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The ranges, narrowed to where the priors are not 0. A fixed unknown stays as it is."""
         low, high = np.array(low, float), np.array(high, float)
