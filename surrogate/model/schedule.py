@@ -133,11 +133,11 @@ class Schedule:
 
     def modes_after(self, clock: Node) -> list[Node]:
         """The values of `modes` on the stretch that begins at `clock`."""
-        return list(self._frozen.modes_at(clock + self._slack(clock)).values())
+        return list(self._frozen.modes_at(clock + self.slack(clock)).values())
 
     def next_time(self, clock: Node) -> Node:
         """The first switch or event after `clock`, or `NEVER`."""
-        ahead = clock + self._slack(clock)
+        ahead = clock + self.slack(clock)
         waits = [switch.wait for switch in self._frozen.time_switches]
         times = [ahead + wait for wait in substitute(waits, self._frozen.modes_at(ahead) | {CLOCK: ahead})]
         times += [timer.time(timer.count(ahead)) for event in self.system.events for timer in timers_of(event)]
@@ -145,14 +145,14 @@ class Schedule:
 
     def jump(self, x: Sequence[Node], clock: Node) -> list[Node]:
         """The states after the events that are due at `clock`. A clock at the end of `x` is passed on."""
-        return self._fired(x, clock, clock - self._slack(clock), ONE)
+        return self._fired(x, clock, clock - self.slack(clock), ONE)
 
     def opening(self, x: Sequence[Node], start: Node) -> list[Node]:
         """The states after the events at the start of a call, which fire only if that is `t0`."""
         return self._fired(x, start, start, is_opening(self.system, start))
 
     def _fired(self, x: Sequence[Node], clock: Node, before: Node, enabled: Node) -> list[Node]:
-        slack = self._slack(clock)
+        slack = self.slack(clock)
         values: Mapping[Node, Node] = dict(zip(self._states, x, strict=False))
         for event, condition in zip(self.system.events, self._conditions, strict=True):
             triggers = [
@@ -165,10 +165,11 @@ class Schedule:
                 triggers.append(both(holds, negation(held)))
             for trigger in triggers:
                 # The clock goes in last, since the caller's may be a graph of the states.
-                new = substitute(after_event(self.system, event, CLOCK, self._slack(CLOCK)), {**values, CLOCK: clock})
+                new = substitute(after_event(self.system, event, CLOCK, self.slack(CLOCK)), {**values, CLOCK: clock})
                 fires = both(enabled, trigger)
                 values = {state: where(fires, value, values[state]) for state, value in zip(values, new, strict=True)}
         return [*values.values(), *x[len(values) :]]
 
-    def _slack(self, clock: Node) -> Node:
+    def slack(self, clock: Node) -> Node:
+        """See `clock_slack`."""
         return clock_slack(self.system, [clock], self.epsilon)

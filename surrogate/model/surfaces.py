@@ -5,7 +5,7 @@ in place of that argument. While the modes are held, the formula is smooth, also
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..symbolic.algebra import constant_ratio, linear_form
@@ -66,6 +66,17 @@ class Frozen:
     rules: dict[Node, Node] = field(default_factory=dict)
     # Switches that `freeze` was told to leave as they are.
     unfrozen: list[Node] = field(default_factory=list)
+
+    def rewritten(self, rewrite: Callable[[list[Node]], list[Node]]) -> "Frozen":
+        """With `rewrite` applied to the formulas, the guards and the rules, which it gets as one list."""
+        old = [*self.formulas, *(surface.guard for surface in self.surfaces), *self.rules.values()]
+        new = dict(zip(old, rewrite(old), strict=True))
+        return replace(
+            self,
+            formulas=[new[node] for node in self.formulas],
+            surfaces=[replace(surface, guard=new[surface.guard]) for surface in self.surfaces],
+            rules={mode: new[rule] for mode, rule in self.rules.items()},
+        )
 
     def modes_at(self, clock: Node) -> dict[Node, Node]:
         """Every mode, as a graph of the state and of this clock."""

@@ -1,10 +1,10 @@
 """One step of an integrator for `x' = rates(x)`, as a scalar graph of the variables `x` and the step `h`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..symbolic.calculus import jacobian
 from ..symbolic.graph import ZERO, Node, Scalar, constant, dot, substitute
+from .sparse import factorised, sparse_jacobian
 
 Vector = Sequence[Node]
 
@@ -44,8 +44,12 @@ _RODAS_DENSE = (
 
 
 class Step(NamedTuple):
+    """`first_slope` and `last_slope` are those of the state at the two ends, times the length of the step."""
+
     new: list[Node]
     error: list[Node]
+    first_slope: list[Node]
+    last_slope: list[Node]
 
 
 class DenseStep(NamedTuple):
@@ -80,15 +84,15 @@ def dopri5_step(x: Vector, rates: Vector, h: Scalar) -> Step:
     for row in _DOPRI_A:
         point = _combined([h], [_combined(row, stages)], x)
         stages.append(_rates_at(x, rates, point))
-    return Step(point, [h * error for error in _combined(_DOPRI_ERROR, stages)])
+    return Step(point, *(_combined([h], [slope]) for slope in (_combined(_DOPRI_ERROR, stages), rates, stages[-1])))
 
 
 def rodas4_step(x: Vector, rates: Vector, h: Scalar) -> DenseStep:
     """An L-stable Rosenbrock method of order 4, with an error estimate and dense output of order 3."""
     inverse = 1 / constant(h)
-    slopes = enumerate(jacobian(rates, x))
+    rows = enumerate(sparse_jacobian(rates, x))
     solve = factorised(
-        [[(inverse / RODAS_GAMMA if i == j else ZERO) - d for j, d in enumerate(row)] for i, row in slopes]
+        [{j: -d for j, d in row.items()} | {i: inverse / RODAS_GAMMA - row.get(i, 0)} for i, row in rows]
     )
     stages = [solve(rates)]
     for a, c in zip(RODAS_A[1:], RODAS_C[1:], strict=True):
@@ -98,30 +102,8 @@ def rodas4_step(x: Vector, rates: Vector, h: Scalar) -> DenseStep:
     return DenseStep(_combined([1], stages[-1:], point), stages[-1], dense)
 
 
-def factorised(matrix: Sequence[Vector]) -> Callable[[Vector], list[Node]]:
-    """A solver by sparse LU. Pivots lie on the diagonal, in the order that makes the least fill-in."""
-    rows = {i: {j: entry for j, entry in enumerate(row) if entry is not ZERO} for i, row in enumerate(matrix)}
-    eliminations = []
-    while rows:
-        below = {k: [i for i in rows if i != k and k in rows[i]] for k in rows}
-        pivot = min(rows, key=lambda k: len(below[k]) * (len(rows[k]) - 1))
-        upper = rows.pop(pivot)
-        reciprocal = 1 / upper.pop(pivot)
-        lower = {i: rows[i].pop(pivot) * reciprocal for i in below[pivot]}
-        for i, factor in lower.items():
-            for j, entry in upper.items():
-                rows[i][j] = rows[i].get(j, ZERO) - factor * entry
-        eliminations.append((pivot, reciprocal, lower, upper))
-
-    def solve(right: Vector) -> list[Node]:
-        values = list(right)
-        for pivot, _, lower, _ in eliminations:
-            for i, factor in lower.items():
-                values[i] = values[i] - factor * values[pivot]
-        for pivot, reciprocal, _, upper in reversed(eliminations):
-            for j, entry in upper.items():
-                values[pivot] = values[pivot] - entry * values[j]
-            values[pivot] = values[pivot] * reciprocal
-        return values
-
-    return solve
+def implicit_step(x: Vector, rates: Vector, h: Scalar) -> Step:
+    """Slopes come from the dense output, since the rates of a stiff system magnify the error in the state."""
+    new, error, dense = rodas4_step(x, rates, h)
+    change = _combined([1, -1], [new, x])
+    return Step(new, error, _combined([1], dense, change), _combined([-1] * len(dense), dense, change))

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from .graph import ONE, Node, absolute, apply, dependents, if_less, ordered
+from .graph import ONE, Node, absolute, apply, dependents, if_less, maximum, minimum, ordered, substitute
 
 # u / (exp(u) - 1) + u / 2 in powers of u^2, good to 1e-12 for |u| < 1.
 _BERNOULLI = (1, 1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
+# The exponential of this is as good as infinite in a denominator, yet its fourth power is finite.
+_LARGEST_EXPONENT = 150
 _SLOPES = {"add": (1.0, 1.0), "sub": (1.0, -1.0), "neg": (-1.0,)}
 
 
@@ -82,6 +84,38 @@ def without_false_poles(states: Sequence[Node], rates: Sequence[Node]) -> list[N
         if node.op == "div" and node.args[1].op in ("add", "sub", "neg", "mul") and node.args[1] in moving:
             new[node] = _guarded_quotient(args[0], args[1], states) or new[node]
     return [new[rate] for rate in rates]
+
+
+def with_bounded_sigmoids(states: Sequence[Node], rates: Sequence[Node]) -> list[Node]:
+    """Far from their middle, `1/(1 + exp(u))` and `1/cosh(u)` overflow, which makes their derivatives NaN."""
+    order = ordered(rates)
+    moving, new = dependents(order, states), dict[Node, Node]()
+    # The exponentials that each node reads.
+    growths: dict[Node, set[Node]] = {}
+    for node in order:
+        args = tuple(new[arg] for arg in node.args)
+        new[node] = node if args == node.args else apply(node.op, *args)
+        is_growth = node.op in ("exp", "cosh", "sinh") and node in moving
+        growths[node] = {node} if is_growth else set().union(*(growths[arg] for arg in node.args))
+        if node.op == "div" and growths[node.args[1]]:
+            bounded = {growth for factor in _factors(node.args[1]) if (growth := _saturating(factor))} & moving
+            # A quotient of different exponentials needs each in full.
+            if bounded and growths[node] <= bounded:
+                (new[node],) = substitute([new[node]], {new[growth]: _bounded(new[growth]) for growth in bounded})
+                growths[node] = set()
+    return [new[rate] for rate in rates]
+
+
+def _saturating(factor: Node) -> Node | None:
+    """The `cosh` that a factor is, or the `exp` to which it adds a number."""
+    if factor.op == "add" and factor.args[0].op == "const" and factor.args[1].op == "exp":
+        return factor.args[1]
+    return factor if factor.op == "cosh" else None
+
+
+def _bounded(growth: Node) -> Node:
+    exponent = minimum(growth.args[0], _LARGEST_EXPONENT)
+    return apply(growth.op, maximum(exponent, -_LARGEST_EXPONENT) if growth.op == "cosh" else exponent)
 
 
 def _guarded_quotient(top: Node, bottom: Node, states: Sequence[Node]) -> Node | None:
