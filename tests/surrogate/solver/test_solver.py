@@ -1,4 +1,4 @@
-"""`Solver` against exact solutions and SciPy, through diffrax and in native code."""
+"""`Solver` against exact solutions and SciPy, in JAX and in native code."""
 
 import jax
 import jax.numpy as jnp
