@@ -22,9 +22,10 @@ __all__ = ["FORMATS", "describe", "export", "format_named", "to_c", "to_casadi",
 FORMATS = ("c", "casadi", "onnx", "stablehlo")
 
 
-def format_named(name: str) -> str:
-    if name.lower() not in FORMATS:
-        raise InputError(f"Unknown format {shorten(name)}. {suggest(name, FORMATS)}")
+def format_named(name: str, *others: str) -> str:
+    """One of `FORMATS`, or of any `others` that the caller knows."""
+    if name.lower() not in (*FORMATS, *others):
+        raise InputError(f"Unknown format {shorten(name)}. {suggest(name, (*FORMATS, *others))}")
     return name.lower()
 
 

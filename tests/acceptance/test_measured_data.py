@@ -28,6 +28,7 @@ def test_every_seed_reaches_the_known_optimum(shared_data, run, case):
     if case in AS_PUBLISHED:
         attempts.append([shared_data / "raw" / AS_PUBLISHED[case][0], *AS_PUBLISHED[case][1:]])
     for attempt in attempts:
-        status, out, _ = run("fit", shared_data / known["model"], *attempt, *known["options"], "--json", "--no-plot")
+        options = [*known["options"], "--classical", "--json", "--no-plot"]
+        status, out, _ = run("fit", shared_data / known["model"], *attempt, *options)
         assert status == 0
         require_match(json.loads(out), known)
