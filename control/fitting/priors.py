@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,7 +26,7 @@ _GRID = np.geomspace(1e-12, 1, 2_000)
 
 def _normal(x: np.ndarray, centre: float, scale: float) -> Parts:
     z = (x - centre) / scale
-    return z * z, z / scale, np.full_like(x, scale**-2)
+    return z * z, z / scale, np.zeros_like(x) + scale**-2.0
 
 
 def _student(x: np.ndarray, freedom: float, centre: float, scale: float) -> Parts:
@@ -55,7 +56,7 @@ def _of_logarithm(parts: Callable[..., Parts]) -> Callable[..., Parts]:
 
 
 def _gamma(x: np.ndarray, shape: float, scale: float) -> Parts:
-    return 2 * (x / scale - (shape - 1) * np.log(x)), 1 / scale - (shape - 1) / x, max(shape - 1, 0) / x**2
+    return 2 * (x / scale - (shape - 1) * np.log(x)), 1 / scale - (shape - 1) / x, np.maximum(shape - 1, 0) / x**2
 
 
 def _rayleigh(x: np.ndarray, scale: float) -> Parts:
@@ -89,10 +90,10 @@ _SMALLEST = 1e-100
 
 
 class Marginal(NamedTuple):
-    """The prior of one unknown."""
+    """The prior of one unknown, or with arrays for `arguments`, of several of one family."""
 
     family: str
-    arguments: tuple[float, ...]
+    arguments: tuple[Any, ...]
 
     @property
     def support(self) -> tuple[float, float]:
@@ -126,10 +127,21 @@ class Priors:
     def __call__(self, values: np.ndarray) -> Parts:
         """-2 log density up to a constant, half its slope and half its curvature, each of the shape of `values`."""
         parts = np.zeros((3, *values.shape))
+        for columns, marginal in self._by_family:
+            for part, own in zip(parts, marginal.parts(values[..., columns]), strict=True):
+                part[..., columns] = own
+        return parts[0], parts[1], parts[2]
+
+    @cached_property
+    def _by_family(self) -> list[tuple[np.ndarray, Marginal]]:
+        members: dict[str, dict[int, tuple[float, ...]]] = {}
         for i, marginal in enumerate(self.marginals):
             if marginal is not None:
-                parts[..., i] = marginal.parts(values[..., i])
-        return parts[0], parts[1], parts[2]
+                members.setdefault(marginal.family, {})[i] = marginal.arguments
+        return [
+            (np.array(list(own)), Marginal(family, tuple(np.transpose(list(own.values())))))
+            for family, own in members.items()
+        ]
 
     def information(self, values: np.ndarray) -> np.ndarray:
         """Half the curvature, for error bars. Laplace's kink has none to speak of, so its variance stands in."""

@@ -136,6 +136,11 @@ def _of_plain_fit(optimum: Optimum) -> Assessment:
     return Assessment(optimum, inverse, calibration, cost, np.full(count, int(not known)), scatter)
 
 
+def _absorbed(assessment: Assessment) -> np.ndarray:
+    """The unknowns that can bend one group's curve to its noise."""
+    return ~assessment.inverse.shared | (len(assessment.optimum.groups) < _MANY_GROUPS)
+
+
 def _influence(cells: Cells, inverse: np.ndarray) -> np.ndarray:
     return times_own(cells.slopes, inverse, cells.fit)
 
@@ -149,7 +154,7 @@ def _reweight(assessment: Assessment, cells: Cells) -> Cells:
     for refit in range(_REFITS):
         weighted = cells.weighted(weights[cells.row, cells.output])
         leverage = (_influence(weighted, inverse.matrix[fits]) * weighted.slopes).sum(axis=1).clip(0, 1)
-        verdict = judge_scatter(cells, leverage, noise.name)
+        verdict = judge_scatter(cells, leverage, _absorbed(assessment), noise.name)
         kept = verdict.rejected[cells.pool] | (refit > 0)
         if not kept.any():
             return every
@@ -211,7 +216,7 @@ def _allow_for_correlation(assessment: Assessment, cells: Cells) -> None:
     if not suspect.any():
         return
     cells = cells.take(suspect[cells.pool])
-    found = score_variance(cells, ~inverse.shared | (len(optimum.groups) < _MANY_GROUPS))
+    found = score_variance(cells, _absorbed(assessment))
     fits, pools = cells.fit[cells.series_starts], cells.pool[cells.series_starts]
     added = found.matrices - calibration.variance[fits, None, None] * gram(
         cells.slopes, cells.slopes, cells.series_starts

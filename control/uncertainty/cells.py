@@ -109,6 +109,10 @@ class Cells:
         """Sums along the last axis."""
         return np.add.reduceat(values, self.pool_starts, axis=-1)
 
+    def series_by_pool(self, values: np.ndarray) -> np.ndarray:
+        """As `by_pool`, for values by series."""
+        return np.add.reduceat(values, self.series[self.pool_starts], axis=-1)
+
     def lag_correlation(self, residual: np.ndarray) -> np.ndarray:
         """Of each pool's residuals with those that follow them."""
         return self.by_pool(residual * np.roll(residual, -1) * self.linked) / (self.by_pool(residual**2) + 1e-300)

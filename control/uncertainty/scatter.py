@@ -8,26 +8,25 @@ import numpy as np
 from scipy.special import chdtri, ndtri
 
 from .cells import LEAST_COUNT, Cells
+from .restricted import Contrasts
 
 # How often each test may reject well-behaved data. Together they leave the answer alone about 19 times in 20.
 _FALSE_LEVELS, _FALSE_DISPERSION = 0.01, 0.03
 # Twice the log-likelihood that the best of the shapes must gain. Constant normal noise exceeds it 2 times in 100.
-_SHAPE_GAIN = 7.5
+_SHAPE_GAIN = 5.0
 # An output needs this many degrees of freedom for a level of its own, and this many for a shape.
 _LEAST_FOR_LEVEL, _LEAST_FOR_SHAPE = 1.5, 5.0
 # Residuals below this share of the data are the solver's error or rounding, and say nothing about the noise.
 EXACT = 1e-6
-# Shapes are tried a few at a time, so that no array has more entries than this.
-_MOST_ENTRIES = 4_000_000
 # The candidates: a power of the fitted value over a floor, as a share of the largest; or a growth over the record.
 _POWERS, _FLOORS, _GROWTHS = np.transpose(
     [
         (0, 1, 0),
-        *((1, floor, 0) for floor in (1, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4, 1e-6)),
-        *((0.5, floor, 0) for floor in (0.1, 0.01, 1e-3, 1e-5)),
-        *((-1, floor, 0) for floor in (1, 0.1, 0.01, 1e-3)),
+        *((1, floor, 0) for floor in (1, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-4, 1e-6)),
+        *((0.5, floor, 0) for floor in (0.03, 1e-4)),
+        *((-1, floor, 0) for floor in (0.3, 0.03, 1e-3)),
         (-0.5, 0.01, 0),
-        *((0, 1, sign * growth) for sign in (1, -1) for growth in (1, 2, 3, 5)),
+        *((0, 1, sign * growth) for sign in (1, -1) for growth in (1, 2, 4)),
     ]
 )
 # Noise that grows with the value is by far the commonest, so any other shape must gain this much more.
@@ -88,24 +87,25 @@ def overdispersed(cells: Cells, leverage: np.ndarray) -> np.ndarray:
     return (z > -ndtri(_FALSE_DISPERSION / cells.pools_beside)) & (mean >= _LEAST_FOR_LEVEL)
 
 
-def judge_scatter(cells: Cells, leverage: np.ndarray, noise: str) -> Verdict:
-    """Fits each pool's scatter by restricted maximum likelihood, in which a residual counts for 1 less its leverage.
+def judge_scatter(cells: Cells, leverage: np.ndarray, absorbed: np.ndarray, noise: str) -> Verdict:
+    """Fits each pool's scatter by restricted maximum likelihood. `absorbed` is as for `Contrasts`.
 
     A shape is kept if a likelihood-ratio test calls for it, and the levels are compared by Bartlett's test.
     Residuals that follow each other hold less evidence, so both statistics are scaled down for that.
     """
     # A known start that is measured without error says nothing about the noise.
-    counted = (1 - leverage) * (cells.slopes.any(axis=1) | (cells.residual != 0))
-    freedom, squares = cells.by_pool(counted), cells.residual**2 + _rounding(cells, noise)
-    least = _exact_squares(cells, noise != "additive")
-    candidates, losses = _candidates(cells), np.empty((len(_POWERS), len(freedom)))
-    chunk = max(1, _MOST_ENTRIES // len(squares))
-    for first in range(0, len(losses), chunk):
-        part = Scatter(1.0, *(field[first : first + chunk, cells.pool] for field in candidates[1:]))
-        variance = part.deviation(cells.fitted, cells.time) ** 2
-        total = cells.by_pool(squares / variance) + 1e-300
-        losses[first : first + chunk] = cells.by_pool(counted * np.log(variance)) + freedom * np.log(total)
-    losses += _HANDICAPS[:, None]
+    counted = cells.slopes.any(axis=1) | (cells.residual != 0)
+    freedom, rounding = cells.by_pool(counted * (1 - leverage)), _rounding(cells, noise)
+    squares, least = cells.residual**2 + rounding, _exact_squares(cells, noise != "additive")
+    candidates, contrasts = _candidates(cells), Contrasts.of(cells, absorbed)
+    contrast_freedom = contrasts.freedom(cells) - cells.by_pool(1 - counted)
+    losses = np.tile(_HANDICAPS[:, None], len(freedom))
+    for batch in contrasts.batches(len(losses)):
+        log_variance = 2 * _log_shapes(cells, candidates, batch)
+        weights = np.exp(-log_variance)
+        volumes, left = contrasts.solve(cells, weights[:, None] * contrasts.columns.T)
+        left += cells.by_pool(weights * rounding)
+        losses[batch] += cells.by_pool(counted * log_variance) + volumes + contrast_freedom * np.log(left)
     pools, best = np.arange(len(freedom)), losses.argmin(axis=0)
 
     def shapes(choice: np.ndarray) -> tuple[Scatter, np.ndarray]:
@@ -122,7 +122,7 @@ def judge_scatter(cells: Cells, leverage: np.ndarray, noise: str) -> Verdict:
         # Counts that scatter too much nearly always do so more where they are large.
         suspect, needed = overdispersed(cells, leverage), np.where(_POWERS[best] > 0, 2.0, needed)
         testable &= suspect
-    shaped = testable & (freedom >= _LEAST_FOR_SHAPE) & (gain > needed)
+    shaped = testable & (contrast_freedom >= _LEAST_FOR_SHAPE) & (gain > needed)
     shape, deviation = shapes(best * shaped)
     variance = np.maximum(cells.by_pool(squares / deviation**2), least * ~shaped) / np.maximum(freedom, 1e-9)
     if noise == "poisson":
@@ -149,6 +149,14 @@ def _candidates(cells: Cells) -> Scatter:
     first, last = (np.nan_to_num(end.reduceat(cells.time, cells.pool_starts)) for end in (np.fmin, np.fmax))
     rates = _GROWTHS[:, None] / np.where(last > first, last - first, np.inf)
     return Scatter(1.0, *np.broadcast_arrays(_POWERS[:, None], _FLOORS[:, None] * largest, rates, first, last))
+
+
+def _log_shapes(cells: Cells, candidates: Scatter, chosen: np.ndarray) -> np.ndarray:
+    """The logarithm of the deviation under each chosen candidate, `(candidate, cell)`, up to a constant in each pool."""
+    first, last = candidates.first[0, cells.pool], candidates.last[0, cells.pool]
+    size = np.abs(cells.fitted) / candidates.floor[0, cells.pool]
+    elapsed = (np.fmin(np.fmax(cells.time, first), last) - first) / np.where(last > first, last - first, np.inf)
+    return _POWERS[chosen, None] * np.log(size + _FLOORS[chosen, None]) + _GROWTHS[chosen, None] * elapsed
 
 
 def _levels_differ(cells: Cells, variance: np.ndarray, effective: np.ndarray, freedom: np.ndarray) -> np.ndarray:

@@ -10,16 +10,21 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from .cells import Cells, gram, times_own
+from .cells import Cells, gram
+from .restricted import Contrasts
 
-# How often the test may reject independent residuals.
-_FALSE_ALARMS = 0.025
+# How often each test may reject independent residuals: that of neighbours, and that of a slow drift under white noise.
+_FALSE_NEIGHBOURS, _FALSE_DRIFT = 0.03, 0.01
 _LEAST_FREEDOM = 5
+# The test of a drift correlates each residual with this share of its series before it, if that is enough rows.
+_WINDOW_SHARE, _LEAST_WINDOW = 0.07, 3
 # The grid over which the model is averaged: correlation lengths in rows, from this to a share of the longest series,
 # and the shares of the variance that are correlated, with their prior weights.
 _SHORTEST, _LONGEST_SHARE, _LENGTHS = 0.6, 0.5, 10
-_SHARES, _SHARE_WEIGHTS = np.array([1.0, 0.7, 0.3]), np.array([0.6, 0.25, 0.15])
-_MOST_ENTRIES = 2_000_000
+# The prior is flat in the logarithm of the length up to about this, and falls as 1 / length beyond. A higher value
+# covers short series better and widens long ones more than they need.
+_USUAL_LENGTH = 6
+_SHARES, _SHARE_WEIGHTS = np.array([1.0, 0.6, 0.25]), np.array([0.8, 0.12, 0.08])
 
 
 class ScoreVariance(NamedTuple):
@@ -30,71 +35,65 @@ class ScoreVariance(NamedTuple):
 
 
 def follow_each_other(cells: Cells, influence: np.ndarray) -> np.ndarray:
-    """Which pools fail a one-sided Durbin-Watson test. `influence` is `slopes` times the inverse of their Gram matrix.
+    """Which pools fail a one-sided Durbin-Watson test, or its like over a window of rows.
 
-    A fit makes neighbouring residuals anticorrelated, by the entries next to the diagonal of its hat matrix.
+    `influence` is `slopes` times the inverse of their Gram matrix, so their products are entries of the hat matrix.
     """
     freedom = cells.by_pool(1 - (influence * cells.slopes).sum(axis=1))
-    neighbours = cells.by_pool((influence * np.roll(cells.slopes, -1, axis=0)).sum(axis=1) * cells.linked)
     usable = np.maximum(freedom, _LEAST_FREEDOM)
-    links = cells.by_pool(cells.linked * 1.0) / cells.by_pool(np.ones(len(cells.linked)))
-    z = (cells.lag_correlation(cells.residual) + neighbours / usable) * np.sqrt((usable + 4) / (links + 1e-9))
-    return (freedom >= _LEAST_FREEDOM) & (z > -ndtri(_FALSE_ALARMS / cells.pools_beside))
+    rows, first = np.arange(len(cells.series)), cells.series_starts[cells.series]
+    unit = cells.residual / np.sqrt(cells.by_pool(cells.residual**2) + 1e-300)[cells.pool]
+    # Running sums would lose a small series after a large one, so each has a size of 1 while they are taken.
+    sizes = np.sqrt(np.add.reduceat(cells.slopes**2, cells.series_starts))[cells.series] + 1e-140
+    running = np.cumsum(np.vstack([np.zeros(1 + sizes.shape[1]), np.column_stack([unit, cells.slopes / sizes])]), axis=0)
+
+    def z_score(window: np.ndarray | int) -> np.ndarray:
+        earliest = np.maximum(rows - window, first)
+        before, pairs = running[rows] - running[earliest], cells.by_pool(rows - earliest) / np.bincount(cells.pool)
+        # A fit makes its residuals anticorrelated, by the entries of the hat matrix.
+        expected = -cells.by_pool((influence * sizes * before[:, 1:]).sum(axis=1)) / usable
+        return (cells.by_pool(unit * before[:, 0]) - expected) * np.sqrt((usable + 4) / (pairs + 1e-9))
+
+    suspect = z_score(1) > -ndtri(_FALSE_NEIGHBOURS / cells.pools_beside)
+    window = (_WINDOW_SHARE * np.bincount(cells.series)).astype(int)
+    if window.max() >= _LEAST_WINDOW:
+        suspect |= z_score((window * (window >= _LEAST_WINDOW))[cells.series]) > -ndtri(_FALSE_DRIFT / cells.pools_beside)
+    return suspect & (freedom >= _LEAST_FREEDOM)
 
 
 def score_variance(cells: Cells, absorbed: np.ndarray) -> ScoreVariance:
     """The middle of the sandwich covariance, averaged over the restricted likelihood of the noise's model.
 
-    `absorbed` marks the unknowns that can bend each series by itself. The restricted likelihood allows for what they
-    take out of the residuals, which would otherwise look far less correlated than the noise is.
+    `absorbed` marks the unknowns that can bend each series by itself.
     """
-    basis, spanned = _orthonormal(cells, cells.slopes[:, absorbed])
-    series_pool = cells.pool[cells.series_starts]
-    sizes, longest = np.bincount(cells.series), np.zeros(len(cells.pool_starts))
-    np.maximum.at(longest, series_pool, sizes)
-    freedom = np.maximum(np.bincount(series_pool, sizes - spanned.sum(axis=1)), 3)
+    contrasts = Contrasts.of(cells, absorbed)
+    freedom = np.maximum(contrasts.freedom(cells), 3)
+    longest = np.maximum.reduceat(np.bincount(cells.series), cells.series[cells.pool_starts])
     lengths = np.geomspace(_SHORTEST, np.maximum(_LONGEST_SHARE * longest, 2), _LENGTHS)
     links = np.exp(-1 / lengths)[:, cells.pool] * cells.linked
-
-    columns, pool_starts = (
-        np.column_stack([basis, cells.residual]),
-        np.searchsorted(series_pool, np.arange(len(freedom))),
-    )
-    grid = np.indices((_LENGTHS, len(_SHARES))).reshape(2, -1).T
-    parts = [
-        _whitened(cells, columns, spanned, links[points[:, 0]], _SHARES[points[:, 1]])
-        for points in np.array_split(grid, min(len(grid), 1 + len(grid) * columns.size // _MOST_ENTRIES))
-    ]
-    volumes, squares = np.add.reduceat(np.concatenate(parts, axis=1), pool_starts, axis=2)
-    fitness = np.log(_SHARE_WEIGHTS[grid[:, 1], None]) - (volumes + freedom * np.log(squares)) / 2
+    length, share = np.indices((_LENGTHS, len(_SHARES))).reshape(2, -1)
+    parts = [_judged(cells, contrasts, links[length[k]], _SHARES[share[k]]) for k in contrasts.batches(len(length))]
+    volumes, squares = np.concatenate(parts, axis=1)
+    fitness = np.log(_SHARE_WEIGHTS[share, None] / (_USUAL_LENGTH + lengths[length])) - (volumes + freedom * np.log(squares)) / 2
     weights = np.exp(fitness - fitness.max(axis=0))
     weights /= weights.sum(axis=0)
     variances = (weights * squares / freedom).reshape(_LENGTHS, len(_SHARES), -1)
 
-    spread = np.tensordot(1 - _SHARES, variances.sum(axis=0), 1)[cells.pool, None] * cells.slopes
+    slopes = np.asfortranarray(cells.slopes)
+    spread = np.tensordot(1 - _SHARES, variances.sum(axis=0), 1)[cells.pool, None] * slopes
     for own_links, variance in zip(links, np.einsum("s,lsp->lp", _SHARES, variances), strict=True):
-        spread += variance[cells.pool, None] * _solve(*_precision(own_links), cells.slopes)[0]
-    matrices = gram(cells.slopes, spread, cells.series_starts)
+        spread += variance[cells.pool, None] * _solve(*_precision(own_links), slopes)[0]
+    matrices = gram(slopes, spread, cells.series_starts)
     # The variance of a slow signal's estimate goes as the spectrum near 0. Its uncertainty gives Satterthwaite's count.
-    shares = _SHARES[grid[:, 1], None]
-    spectrum = np.log(squares * (1 - shares + shares / np.tanh(0.5 / lengths[grid[:, 0]])))
+    spectrum = np.log(squares * (1 + _SHARES[share, None] * (1 / np.tanh(0.5 / lengths[length]) - 1)))
     doubt = (weights * (spectrum - (weights * spectrum).sum(axis=0)) ** 2).sum(axis=0)
     return ScoreVariance((matrices + matrices.swapaxes(1, 2)) / 2, 4 + 2 / (doubt + 2 / freedom))
 
 
-def _orthonormal(cells: Cells, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """An orthonormal basis of each series' slopes, padded with columns of 0, and which columns are not padding."""
-    slopes = np.column_stack([slopes, np.zeros(len(slopes))][: 1 if slopes.shape[1] else 2])
-    slopes = slopes / (np.sqrt(np.add.reduceat(slopes**2, cells.series_starts)) + 1e-140)[cells.series]
-    levels, directions = np.linalg.eigh(gram(slopes, slopes, cells.series_starts))
-    spanned = levels > 1e-9
-    return times_own(slopes, directions / np.sqrt(np.where(spanned, levels, np.inf))[:, None], cells.series), spanned
-
-
 def _precision(links: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The two bands of the inverse correlation matrix of an autoregression. `links` ties each entry to the next."""
-    excess = links**2 / (1 - links**2)
-    return 1 + excess + np.roll(excess, 1), -(links / (1 - links**2))[:-1]
+    beside = links / (links * links - 1)
+    return 1 - links * beside - np.roll(links * beside, 1), beside[:-1]
 
 
 def _solve(diagonal: np.ndarray, beside: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -105,26 +104,18 @@ def _solve(diagonal: np.ndarray, beside: np.ndarray, right: np.ndarray) -> tuple
     return solution, pivots
 
 
-def _whitened(
-    cells: Cells, columns: np.ndarray, spanned: np.ndarray, links: np.ndarray, shares: np.ndarray
-) -> np.ndarray:
-    """The log determinants of the restricted likelihood, and its sum of squares, for each model and series.
+def _judged(cells: Cells, contrasts: Contrasts, links: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The log determinants of the restricted likelihood, and its sum of squares, for each model and pool.
 
     With Q the autoregression's precision and s its share, the inverse covariance is ((1 - s) Q + s I)^-1 Q.
     The models are laid end to end, as further series, so that one banded solve serves them all.
     """
     models, count = links.shape
-    starts = (cells.series_starts + count * np.arange(models)[:, None]).ravel()
-    columns, share, links = np.tile(columns, (models, 1)), shares.repeat(count), links.ravel()
+    columns, share, links = np.tile(contrasts.columns.T, models), shares.repeat(count), links.ravel()
     diagonal, beside = _precision(links)
-    product = diagonal[:, None] * columns
-    product[:-1] += beside[:, None] * columns[1:]
-    product[1:] += beside[:, None] * columns[:-1]
-    solved, pivots = _solve((1 - share) * diagonal + share, (1 - share[:-1]) * beside, product)
-    matrices = gram(columns, solved, starts)
-    padding = np.tile(~spanned, (models, 1))[:, None] * np.eye(spanned.shape[1])
-    among_slopes, with_residual = matrices[:, :-1, :-1] + padding, matrices[:, :-1, -1]
-    explained = (with_residual * np.linalg.solve(among_slopes, with_residual[..., None])[..., 0]).sum(axis=1)
-    squares = np.maximum(matrices[:, -1, -1] - explained, 1e-12 * matrices[:, -1, -1] + 1e-300)
-    volumes = np.add.reduceat(np.log(pivots * (1 - links**2)), starts) + np.linalg.slogdet(among_slopes)[1]
-    return np.array([volumes, squares]).reshape(2, models, -1)
+    product = diagonal * columns
+    product[:, :-1] += beside * columns[:, 1:]
+    product[:, 1:] += beside * columns[:, :-1]
+    solved, pivots = _solve((1 - share) * diagonal + share, (1 - share[:-1]) * beside, product.T)
+    volumes, squares = contrasts.solve(cells, solved.T.reshape(-1, models, count).swapaxes(0, 1))
+    return np.array([volumes + cells.by_pool(np.log(pivots * (1 - links * links)).reshape(models, count)), squares])
