@@ -45,7 +45,9 @@ def follow_each_other(cells: Cells, influence: np.ndarray) -> np.ndarray:
     unit = cells.residual / np.sqrt(cells.by_pool(cells.residual**2) + 1e-300)[cells.pool]
     # Running sums would lose a small series after a large one, so each has a size of 1 while they are taken.
     sizes = np.sqrt(np.add.reduceat(cells.slopes**2, cells.series_starts))[cells.series] + 1e-140
-    running = np.cumsum(np.vstack([np.zeros(1 + sizes.shape[1]), np.column_stack([unit, cells.slopes / sizes])]), axis=0)
+    running = np.cumsum(
+        np.vstack([np.zeros(1 + sizes.shape[1]), np.column_stack([unit, cells.slopes / sizes])]), axis=0
+    )
 
     def z_score(window: np.ndarray | int) -> np.ndarray:
         earliest = np.maximum(rows - window, first)
@@ -57,7 +59,9 @@ def follow_each_other(cells: Cells, influence: np.ndarray) -> np.ndarray:
     suspect = z_score(1) > -ndtri(_FALSE_NEIGHBOURS / cells.pools_beside)
     window = (_WINDOW_SHARE * np.bincount(cells.series)).astype(int)
     if window.max() >= _LEAST_WINDOW:
-        suspect |= z_score((window * (window >= _LEAST_WINDOW))[cells.series]) > -ndtri(_FALSE_DRIFT / cells.pools_beside)
+        suspect |= z_score((window * (window >= _LEAST_WINDOW))[cells.series]) > -ndtri(
+            _FALSE_DRIFT / cells.pools_beside
+        )
     return suspect & (freedom >= _LEAST_FREEDOM)
 
 
@@ -74,7 +78,10 @@ def score_variance(cells: Cells, absorbed: np.ndarray) -> ScoreVariance:
     length, share = np.indices((_LENGTHS, len(_SHARES))).reshape(2, -1)
     parts = [_judged(cells, contrasts, links[length[k]], _SHARES[share[k]]) for k in contrasts.batches(len(length))]
     volumes, squares = np.concatenate(parts, axis=1)
-    fitness = np.log(_SHARE_WEIGHTS[share, None] / (_USUAL_LENGTH + lengths[length])) - (volumes + freedom * np.log(squares)) / 2
+    fitness = (
+        np.log(_SHARE_WEIGHTS[share, None] / (_USUAL_LENGTH + lengths[length]))
+        - (volumes + freedom * np.log(squares)) / 2
+    )
     weights = np.exp(fitness - fitness.max(axis=0))
     weights /= weights.sum(axis=0)
     variances = (weights * squares / freedom).reshape(_LENGTHS, len(_SHARES), -1)
