@@ -152,7 +152,7 @@ def _candidates(cells: Cells) -> Scatter:
 
 
 def _log_shapes(cells: Cells, candidates: Scatter, chosen: np.ndarray) -> np.ndarray:
-    """The logarithm of the deviation under each chosen candidate, `(candidate, cell)`, up to a constant in each pool."""
+    """The log deviation `(candidate, cell)` under each chosen candidate, up to a constant in each pool."""
     first, last = candidates.first[0, cells.pool], candidates.last[0, cells.pool]
     size = np.abs(cells.fitted) / candidates.floor[0, cells.pool]
     elapsed = (np.fmin(np.fmax(cells.time, first), last) - first) / np.where(last > first, last - first, np.inf)
