@@ -46,8 +46,11 @@ def with_events(whole: dict[str, Any], events: list[Event]) -> dict[str, Any]:
         return whole
     names = System.from_dict(whole).names
     events = _by_priority(events, names)
+    triggers = {event.when: parse(event.when, names) for event in events}
+    watched = [{node.label for node in free_variables([trigger])} for trigger in triggers.values()]
     for earlier, later in itertools.combinations(events, 2):
-        _require_independent(earlier, later, names)
+        if _may_coincide(triggers[earlier.when], triggers[later.when]):
+            _require_independent(earlier, later, names, watched)
     initial = dict(whole["initial"])
     starting = [event for event in events if parse(event.first_when, names) is not ZERO]
     for event in starting:
@@ -93,10 +96,11 @@ def _reads(formulas: list[str], event: Event, names: Mapping[str, Node]) -> bool
     return not set(map(variable, event.set)).isdisjoint(free_variables(parse(text, names) for text in formulas))
 
 
-def _require_independent(earlier: Event, later: Event, names: Mapping[str, Node]) -> None:
-    """Refuses two events whose outcome, if they fire together, is not what firing them in turn gives."""
-    if not _may_coincide(parse(earlier.when, names), parse(later.when, names)):
-        return
+def _require_independent(earlier: Event, later: Event, names: Mapping[str, Node], watched: list[set[str]]) -> None:
+    """Refuses two events of one instant if SBML's outcome may differ from that of firing them in turn.
+
+    `watched` holds the states that each trigger of the model reads. SBML checks them all between the two.
+    """
     both = f"the events {earlier} and {later}"
     changes_values = _reads(list(later.set.values()), earlier, names)
     if changes_values and later.source.getUseValuesFromTriggerTime():
@@ -109,8 +113,8 @@ def _require_independent(earlier: Event, later: Event, names: Mapping[str, Node]
         and parse(earlier.priority, names) is parse(later.priority, names)
     ):
         raise unsupported(f"The random order of {both}, which have equal priorities,")
-    if _reads([later.when], earlier, names):
-        raise unsupported(f"A trigger that another event of its instant changes, as in {both},", "merge them")
+    if _reads([later.when], earlier, names) or any(read & {*earlier.set} and read & {*later.set} for read in watched):
+        raise unsupported(f"A trigger that changes between {both}, which may fire together,", "merge them")
 
 
 def _may_coincide(first: Node, second: Node) -> bool:
