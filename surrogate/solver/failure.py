@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..model.surfaces import NEVER
 from ..native.kernel import Kernel
 from ..symbolic.graph import ZERO, variable
 from .program import MAX_STALLS, STALLS, adaptive_program, state_carry
@@ -32,9 +33,9 @@ def failure_message(control: StepControl, row: Mapping[str, np.ndarray]) -> str:
             f"{where}: events or switches pile up without end there (Zeno behaviour). Give the model a way to come to "
             "rest, such as a least speed for a bounce or a gap between switching on and off, or shorten t."
         )
+    if np.isinf(row["t"]).all() and (steps >= control.max_steps or now >= NEVER / 10):
+        return f"{where}: it has not settled after {steps:,.0f} steps. It may oscillate, or grow for ever."
     if steps >= control.max_steps:
-        if np.isinf(row["t"]).all():
-            return f"{where}: it has not settled after {control.max_steps:,} steps. It may oscillate or grow for ever."
         remedy = "raise max_steps or rtol" if control.stiff else "raise max_steps, or leave out stiff=False"
         return f"{where}, after {control.max_steps:,} steps. Shorten t, or {remedy}."
     speeds = np.abs(system.field.on_arrays(last, p))[: len(first)]

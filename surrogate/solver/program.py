@@ -38,7 +38,7 @@ from .dynamics import infinitesimal
 from .pulses import longest_step
 from .steady import is_probe_steady, is_steady, longest_settling_step
 from .step_control import NOW, SENSITIVITY_SLACK, START, STIFF_STEPS, StepControl, larger
-from .tableaux import Step, dopri5_step, implicit_step
+from .tableaux import Step, dopri5_step, rodas5_step
 from .transitions import LAG, Transitions, Values
 
 # The step that error control proposes, a shorter one that aims at a surface, and the time within which to hit it.
@@ -95,6 +95,8 @@ class _Integrator:
         working = less(control.epsilon * NOW + control.tiny, _PROPOSED) & ~is_done
         if control.wary:
             working &= less(LIMITED_STEPS, STIFF_STEPS)
+        if control.settles:
+            working &= less(NOW, NEVER / 10)
         if self.dynamics.has_switches:
             working &= STALLS < MAX_STALLS
         arrived = (is_done & ~(self.t < NOW) & ~is_nan(self.t)).choose(1, math.nan)
@@ -189,7 +191,7 @@ class _Integrator:
 
     def _trial(self) -> _Trial:
         control, dynamics, h = self.control, self.dynamics, _LENGTH
-        step = (implicit_step if control.stiff else dopri5_step)(self.x, dynamics.rates, h)
+        step = (rodas5_step if control.stiff else dopri5_step)(self.x, dynamics.rates, h)
         allowed, least = control.allowed(step.new, h, self.floors, self.sizes)
         excess, values = _squared_norm(step.error, allowed), {}
         if control.probe:

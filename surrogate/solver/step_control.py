@@ -120,8 +120,9 @@ class StepControl:
 
         NaN shrinks the step, since a shorter one may stay where the rates are defined.
         """
+        # The error of both methods grows as h^5, so the power is -1/10. Square roots give -3/32 at less cost.
         root = apply("rsqrt", apply("sqrt", apply("sqrt", excess + 1e-12)))
-        factor = 0.85 * (root if self.stiff else root / apply("sqrt", apply("sqrt", root)))
+        factor = 0.85 * root / apply("sqrt", apply("sqrt", root))
         return minimum(if_less(0.1, factor, factor, 0.1), 6)
 
     def is_limited(self, h: Node) -> Node:

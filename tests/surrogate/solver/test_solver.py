@@ -1,5 +1,8 @@
 """`Solver` against exact solutions and SciPy, in JAX and in native code."""
 
+import copy
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,8 +11,13 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
 from tmpinn.surrogate import InputError, Solver, SolverError, System
+from tmpinn.surrogate.native.kernel import Kernel
+from tmpinn.surrogate.solver.program import adaptive_program
+from tmpinn.surrogate.solver.step_control import StepControl
 from tmpinn.surrogate.solver.stiffness import is_stiff
+from tmpinn.surrogate.solver.tableaux import dopri5_step, rodas4_step, rodas5_step
 from tmpinn.surrogate.support.devices import float64
+from tmpinn.surrogate.symbolic.graph import Function, variable
 
 RELAXATION = System({"x": "a - k*x"}, parameters={"a": (0, 1), "k": (1, 2)})
 ROBERTSON = System(
@@ -143,3 +151,65 @@ def test_gradient_in_float32():
 def test_bad_options_are_named(options):
     with pytest.raises(InputError, match=next(iter(options))):
         Solver(RELAXATION, **options)
+
+
+@pytest.mark.parametrize(("method", "order"), [(dopri5_step, 5), (rodas4_step, 4), (rodas5_step, 5)])
+def test_each_method_has_its_order(method, order):
+    system, h = System({"x": "-x*y", "y": "-y^2"}), variable("h")
+    lengths = np.array([0.02, 0.01])
+    new = Function([*system.x, h], method(system.x, system.rates, h).new).on_arrays([2, 1, lengths])
+    errors = np.abs(new[0] - 2 / (1 + lengths))
+    assert np.log2(errors[0] / errors[1]) == pytest.approx(order + 1, abs=0.3)
+
+
+def test_a_steady_state_keeps_what_is_conserved_over_ten_decades():
+    """In a cycle of three, each state settles at its share of the total, in proportion to 1/k."""
+    system = System(
+        {"a": "k3*c - k1*a", "b": "k1*a - k2*b", "c": "k2*b - k3*c"},
+        parameters=dict.fromkeys(["k1", "k2", "k3"], (1e-5, 1e5)),
+    )
+    k = 10 ** np.random.default_rng(0).uniform(-5, 5, (64, 3))
+    shares = 1 / k / (1 / k).sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(Solver(system).steady_state([1, 2, 0], k), 3 * shares, rtol=1e-6)
+    program = adaptive_program(StepControl(system, 1e-8, None, 2000, stiff=True, settles=True))
+    kernel = Kernel(program.with_jacobians("x", {"x0": system.x[:1], "k1": system.p[:1]}), quick=True)
+    for x0 in ([1, 2, 0], 3 * shares):
+        found = kernel(x0=x0, theta=k, t=[np.inf])
+        np.testing.assert_allclose(found["x0"], shares, atol=1e-6)
+        np.testing.assert_allclose(found["k1"] * k[:, :1], 3 * shares[:, :1] * (shares - [1, 0, 0]), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("equations", "x0", "expected"),
+    [
+        ({"x": "x - x^3"}, [[1e-9], [-5], [0]], [[1], [-1], [0]]),
+        ({"a": "-2*a^2", "b": "a^2", "c": "1e3*(b - c)"}, [1, 0, 0], [0, 0.5, 0.5]),
+        ({"x": "(t > 1e8) - x", "y": "-y"}, [0, 1], [1, 0]),
+        ({"x": "0"}, [3], [3]),
+    ],
+)
+def test_the_steady_state_is_the_one_that_the_start_leads_to(equations, x0, expected):
+    np.testing.assert_allclose(Solver(System(equations)).steady_state(x0), expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("equations", [{"x": "y", "y": "-x"}, {"x": "1", "y": "-y"}])
+def test_no_steady_state_is_an_error(equations):
+    with pytest.raises(SolverError, match="settled"):
+        Solver(System(equations), max_steps=2000).steady_state([1, 1])
+
+
+def test_float32_arithmetic_crosses_switches_and_refuses_a_large_clock():
+    system = System({"x": "v", "v": "(t > 20) - x - 0.3*sign(v)"}, events=[{"at": 0.7, "set": {"v": "v + 0"}}])
+    single = Kernel(Solver(system, stiff=False).in_float32().program(), np.float32, quick=True)
+    found = single.at_times([15, 40], x0=[2, 0], start=[0])["x"]
+    np.testing.assert_allclose(found, [[-0.2, 0], [1, 0]], atol=1e-4)
+    with pytest.raises(InputError, match="t0 = 0"):
+        Solver(system.replace(t0=1.7e9)).in_float32()
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda thing: pickle.loads(pickle.dumps(thing))])
+def test_a_copy_is_the_same_solver(duplicate):
+    solver = Solver(RELAXATION, stiff=False)
+    twin = duplicate(solver)
+    assert twin == solver and twin.domain.ranges == solver.domain.ranges
+    np.testing.assert_array_equal(duplicate(solver.compile())([2], [1, 3], 0.7), solver.compile()([2], [1, 3], 0.7))
