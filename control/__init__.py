@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .agent import Agent as Agent
     from .agent import AgentStatus as AgentStatus
+    from .discovery.discover import discover as discover
+    from .discovery.result import Discovery as Discovery
     from .episodes import Episode as Episode
     from .episodes import run_episodes as run_episodes
     from .estimation.estimator import Estimator as Estimator
@@ -18,7 +20,10 @@ if TYPE_CHECKING:
     from .petab import load_petab as load_petab
     from .planning.mpc import MPC as MPC
     from .planning.mpc import Status as Status
+    from .prior import Prior as Prior
     from .prior import load_prior as load_prior
+    from .sampling.posterior import Posterior as Posterior
+    from .sampling.sample import sample as sample
 
 _MODULES = {
     "Agent": "agent",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,7 +16,6 @@ from ..native.jacobians import JacobianKernel
 from ..native.kernel import Kernel, as_rows
 from ..support.errors import InputError, shorten, suggest
 from ..symbolic.graph import if_less
-from ..symbolic.program import Program
 
 if TYPE_CHECKING:
     from .interface import FlowMap
@@ -67,10 +66,8 @@ class NativeFlow:
     compiled on first use. Rows that fail in one of the map's `attempts` start over in the next.
     """
 
-    def __init__(self, flow: FlowMap, programs: Sequence[Callable[[bool], Program]] = ()) -> None:
+    def __init__(self, flow: FlowMap) -> None:
         self._flow, self.system, self.domain = flow, flow.system, flow.domain
-        if programs:
-            flow.attempts = lambda dtype: programs
         self._sizes = {group: len(names) for group, names in argument_names(self.system).items()}
         self._plans: dict[tuple[Any, ...], _Plan] = {}
         self._kernel = functools.cache(self._compiled)
