@@ -181,9 +181,11 @@ class Formulation:
         (terminal,) = substitute([task.terminal_cost], last_commands)
         return if_less(STAGES_LEFT, 0.5, terminal, self._planned(task.cost)) / self.plant.scales.cost
 
-    def has_curved_constraints(self) -> bool:
-        slopes = jacobian([item.excess for item in self.inequalities[: self.hard]], self.point)
-        return not set(self.point).isdisjoint(free_variables(node for row in slopes for node in row))
+    def obstacles(self) -> list[int]:
+        """The hard constraints that are curved in several states, so that a plan may pass them on either side."""
+        states = self.task.states
+        slopes = jacobian(self.task.excesses, states)
+        return [c for c, row in enumerate(slopes) if len(set(states).intersection(free_variables(row))) > 1]
 
 
 def _smooth_pieces(excess: Node) -> list[Node]:

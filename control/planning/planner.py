@@ -1,5 +1,6 @@
 """One step of model predictive control, as procedures on a workspace."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +36,8 @@ from .trajectory import copy_plan, shift
 _PLAN_SHARE, _EXPLORING_SHARE = 0.5, 0.8
 # Fewer iterations a step than this leave none for a candidate.
 _FEWEST_TO_EXPLORE = 4
-# The share of their range by which commands are disturbed, so that a plan cannot rest on a saddle point.
-_DITHER = 1e-2
+# A plan's end is blocked this deep into an obstacle, in typical sizes. It steps aside by this share of its commands.
+_BLOCKED, _SIDESTEP = 0.01, 0.25
 
 
 class Report(NamedTuple):
@@ -83,7 +84,8 @@ class Planner:
             work.array("at risk", count),
         )
         self._worst = work.array("worst excess", form.stages, count)
-        self._has_defaults, self._last_cost = work.array("has defaults"), work.array("last penalised cost")
+        self._was_surprised = work.array("was surprised")
+        self._has_defaults, self._last_cost = work.array("has defaults"), work.array("last merit")
 
     def state(self, k: Index | int) -> Array:
         return self.points[k, : len(self.given.x)]
@@ -118,7 +120,7 @@ class Planner:
         self._generator.reset(seed)
         self._budget.reset(self._sqp.least_work())
         self._restarts.reset()
-        self.margins[:] = self.steps.value = 0
+        self.margins[:] = self.steps.value = self._was_surprised.value = 0
         self.action[:] = self.given.applied[:] = self.plant.task.rest
         self.given.clock.value = self.plant.system.t0
         if self.prepares:
@@ -141,11 +143,11 @@ class Planner:
                     self._unwrap(plan.path.points)
             # A new start is seldom harder than the last one was at its end.
             sqp.plan.damping.value = minimum(sqp.plan.damping.value, (sqp.plan.converged.value > 0).choose(0.1, 10))
-            self._dither()
             sqp.rollout.follow()
         with when(~is_finite(sqp.plan.path.cost.value)):
             sqp.start_from_regulator()
         self._publish()
+        self._sidestep()
 
     def _begin_episode(self) -> None:
         """A prepared plan is kept if the start is about the one that it was made for."""
@@ -169,13 +171,22 @@ class Planner:
             with when(abs(turns) > 0):
                 points[:, i] += period * turns
 
-    def _dither(self) -> None:
-        """Head-on to an obstacle, the slopes favour neither side, and the only plan that they show is to brake."""
-        form = self.form
-        if form.has_curved_constraints():
-            with when(self._sqp.plan.constrained.value), loop(len(form.commands)) as i:
-                nudge = _DITHER * table(form.widths)[i] * (self._generator.uniform() - 0.5)
-                self.points[:, len(form.state) + i] += nudge
+    def _sidestep(self) -> None:
+        """Nudges the second half of a plan whose end has run into an obstacle.
+
+        Head-on, the constraint's slopes favour neither side, and the only way out that they show is to stop short.
+        """
+        form, plan, half = self.form, self._sqp.plan, self.stages // 2
+        obstacles = form.obstacles()
+        if not obstacles:
+            return
+        blocked = functools.reduce(maximum, (self.excess(self.stages - 1, c) for c in obstacles)) > _BLOCKED
+        with when(blocked & ~((plan.constrained.value > 0) & (self._was_surprised.value < 1))):
+            with loop(len(form.commands)) as i:
+                nudge = (self._generator.uniform() < 0.5).choose(_SIDESTEP, -_SIDESTEP) * table(form.widths)[i]
+                self.points[half:, len(form.state) + i] += nudge
+            self._sqp.rollout.follow()
+            self._publish()
 
     @procedure
     def improve(self) -> None:
@@ -183,7 +194,7 @@ class Planner:
         sqp, is_first = self._sqp, self._budget.iterations.value < 1
         if self.form.inequalities:
             sqp.rollout.add_margins(sqp.plan.path)
-        share = (is_first & self._restarts.wants_work()).choose(_PLAN_SHARE, 1) if self._explores else 1.0
+        share = (is_first & self._restarts.is_starved()).choose(_PLAN_SHARE, 1) if self._explores else 1.0
         least = is_first.choose(1, 0)
         if not self._budget.is_fixed:
             # The first step of an episode is free to converge.
@@ -194,13 +205,13 @@ class Planner:
     @procedure
     def explore(self) -> None:
         """Gives what is left of the budget to a restart, if one is due."""
+        sqp = self._sqp
+        surprised = sqp.is_dearer(sqp.plan.merit.value, self._last_cost.value) & (self.steps.value > 0)
+        self._was_surprised.value = surprised
         if self._explores:
-            plan = self._sqp.plan
-            cost, rise = self._sqp.penalised_cost(plan.path), 1 + 0.1 * plan.variation.value
-            self._restarts.count_step((self.steps.value > 0) & ~(cost < self._last_cost.value + rise))
-            self._restarts.explore(_EXPLORING_SHARE if self.form.hard else 1.0)
-            self._last_cost.value = self._sqp.penalised_cost(plan.path)
+            self._restarts.explore(_EXPLORING_SHARE if self.form.hard else 1.0, surprised)
             self._publish()
+        self._last_cost.value = sqp.plan.merit.value
 
     @procedure
     def try_action(self, action: Array) -> None:

@@ -1,5 +1,7 @@
 """Looks for better local optima: a candidate plan from random commands is improved beside the plan in use."""
 
+import enum
+
 from ...surrogate.symbolic.graph import Condition, Node, maximum, minimum
 from ...surrogate.symbolic.procedure import (
     Index,
@@ -27,6 +29,21 @@ _SHORT_PAUSE, _LONGEST_PAUSE, _LONGEST_PAUSE_IF_ALIKE = 2, 32, 256
 _REGULATED = 0.2
 # New choices come into view at the far end of the horizon, so this share of the others draws only the plan's tail.
 _KEEPING_HEAD = 0.5
+# Steps for which a candidate that is due gives way to the plan in use, and its iterations before it may be given up.
+_PATIENCE, _TRIAL_ITERATIONS = 3, 4
+# Two plans are alike if their costs differ by less than this share.
+_TIE = 2e-3
+
+
+class _Start(enum.IntEnum):
+    REGULATOR = enum.auto()
+    REST = enum.auto()
+    RANDOM = enum.auto()
+    TAIL = enum.auto()
+
+
+def _is(kind: Node, start: _Start) -> Condition:
+    return abs(kind - int(start)) < 0.5
 
 
 class Restarts:
@@ -41,12 +58,9 @@ class Restarts:
         self.running.value = self._waited.value = self._several_optima.value = 0
         self._pause.value = _SHORT_PAUSE
 
-    def wants_work(self) -> Condition:
-        return (self.running.value > 0) | (self._waited.value + 0.5 > self._pause.value)
-
-    def count_step(self, surprised: Condition) -> None:
-        """A plan that has become dearer than expected may no longer be the best."""
-        self._waited.value += surprised.choose(_LONGEST_PAUSE, 1)
+    def is_starved(self) -> Condition:
+        """Whether the plan in use has long left no work for a candidate that is due."""
+        return self._waited.value > self._pause.value + _PATIENCE
 
     @procedure
     def search(self) -> None:
@@ -57,58 +71,67 @@ class Restarts:
         self.reset()
         with loop(_MOST_STARTS) as start:
             self.running.value = 0
-            self._contest(float(DEFAULT_ITERATIONS), 0.0, start.equals(0).choose(1, 0))
+            self._contest(0.0, start.equals(0).choose(_Start.REST, _Start.RANDOM))
             with when((start + 1 >= _FEWEST_STARTS) & ~(self._several_optima.value > 0)):
                 leave()
         self.running.value, self._pause.value = 0, (self._several_optima.value > 0).choose(1, _LONGEST_PAUSE)
 
-    def explore(self, share: float) -> None:
-        """Works on the candidate while this `share` of the step's budget lasts."""
-        with when(self.wants_work() & self._sqp.budget.allows(share)):
-            self._contest(0.0, share, 0.0)
+    def explore(self, share: float, surprised: Condition) -> None:
+        """Works on the candidate while this `share` of the step's budget lasts.
+
+        A plan that has become dearer than expected may no longer be the best, so that shortens the pause.
+        """
+        waited, pause, uniform = self._waited.value, self._pause.value, self._generator.uniform
+        self._waited.value = maximum(waited + 1, surprised.choose(minimum(waited + _LONGEST_PAUSE, pause), 0))
+        with when((self._waited.value + 0.5 > pause) & self._sqp.budget.allows(share)):
+            drawn = (uniform() < _KEEPING_HEAD).choose(_Start.TAIL, _Start.RANDOM)
+            self._contest(share, (uniform() < _REGULATED).choose(_Start.REGULATOR, drawn))
 
     @procedure
-    def _contest(self, least: Node | float, share: Node | float, from_rest: Condition | float) -> None:
-        """Improves the candidate, or a new one, and lets it replace the plan as soon as it is clearly better."""
-        sqp, plan, budget = self._sqp, self._sqp.plan, self._sqp.budget
-        incumbent = sqp.penalised_cost(plan.path)
+    def _contest(self, share: Node | float, kind: Node) -> None:
+        """Improves the candidate, or a new one of this kind. It replaces the plan as soon as it is clearly better.
+
+        With no `share` of the budget, it is improved to the end.
+        """
+        sqp, plan, iterations = self._sqp, self._sqp.plan, self._sqp.budget.iterations
+        incumbent, counted = plan.merit.value, iterations.value
         copy_plan(plan, self._spare)
         with when(self.running.value):
             copy_plan(self.candidate, plan)
             sqp.rollout.follow()
         with otherwise():
-            self._start(least, from_rest)
-        before = budget.iterations.value
-        sqp.improve(least, DEFAULT_ITERATIONS - self._age.value, share)
-        self._age.value += budget.iterations.value - before
-        cost = sqp.penalised_cost(plan.path)
-        alike = abs(cost - incumbent) < 1e-3 + 2e-3 * minimum(minimum(abs(cost), abs(incumbent)), sqp.model.stages)
-        ended = (plan.converged.value > 0) | (self._age.value + 0.5 > DEFAULT_ITERATIONS) | ~is_finite(cost)
-        wins = (cost < incumbent) & ((plan.converged.value > 0) | ~alike)
-        differs = ~alike & (wins | (plan.converged.value > 0))
-        self.running.value = ~(ended | wins)
+            self._start(kind)
+        before = sqp.penalised_cost(plan.path)
+        sqp.improve(condition(share).choose(1, DEFAULT_ITERATIONS), DEFAULT_ITERATIONS - self._age.value, share)
+        cost, done, converged = sqp.penalised_cost(plan.path), iterations.value - counted, plan.converged.value > 0
+        self._age.value = age = self._age.value + done
+        alike = abs(cost - incumbent) < _TIE * (0.5 + minimum(minimum(abs(cost), abs(incumbent)), sqp.model.stages))
+        wins = (cost < incumbent) & (converged | ~alike)
+        # At its present pace, it would not catch up in the iterations that it has left.
+        lags = (age > _TRIAL_ITERATIONS) & ((before - plan.merit.value) / done * (DEFAULT_ITERATIONS - age) < plan.merit.value - incumbent)
+        ended = wins | converged | lags | (age + 0.5 > DEFAULT_ITERATIONS) | ~is_finite(cost)
+        self.running.value, self._waited.value = ~ended, self._pause.value
         with when(~wins):
             copy_plan(plan, self.candidate)
             copy_plan(self._spare, plan)
-        with when(ended | wins):
-            self._schedule(differs)
+        with when(ended):
+            self._schedule(~alike & (wins | converged), alike)
 
-    def _schedule(self, differs: Condition) -> None:
+    def _schedule(self, differs: Condition, alike: Condition) -> None:
         self._several_optima.value = several = differs | (self._several_optima.value > 0)
         doubled = minimum(2 * self._pause.value, several.choose(_LONGEST_PAUSE, _LONGEST_PAUSE_IF_ALIKE))
-        self._pause.value = (differs & (self._sqp.plan.variation.value > 1)).choose(_SHORT_PAUSE, doubled)
+        self._pause.value = (several & ~alike & (self._sqp.plan.variation.value > 1)).choose(_SHORT_PAUSE, doubled)
         self._waited.value = 0
 
-    def _start(self, searching: Node | float, from_rest: Condition | float) -> None:
-        sqp, uniform = self._sqp, self._generator.uniform
+    def _start(self, kind: Node) -> None:
+        sqp, stages = self._sqp, self._sqp.model.stages
         self._age.value = 0
-        with when((uniform() < _REGULATED) & ~(searching > 0)):
+        with when(_is(kind, _Start.REGULATOR)):
             sqp.start_from_regulator()
         with otherwise():
-            keeps_head = (uniform() < _KEEPING_HEAD) & ~(searching > 0)
-            first = as_index(keeps_head.choose(uniform() * sqp.model.stages, 0), sqp.model.stages)
+            first = as_index(_is(kind, _Start.TAIL).choose(self._generator.uniform() * stages, 0), stages)
             self._draw_commands(first)
-            with when(from_rest):
+            with when(_is(kind, _Start.REST)):
                 sqp.plan.path.points[:, sqp.model.states :] = sqp.form.task.rest
             sqp.start_afresh(first)
             sqp.rollout.follow()

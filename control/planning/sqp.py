@@ -82,6 +82,7 @@ class SQP:
             self.budget.end_iteration(begun)
             with when(done):
                 leave()
+        self.plan.merit.value = weighted_excess(self.plan.path, self._weights, TOLERANCE)
 
     def _iterate(self) -> Condition:
         """Returns whether more iterations would be in vain."""
@@ -143,18 +144,28 @@ class SQP:
 
     def _search_line(self, promised: Node, settled: Condition) -> Node:
         """Armijo's rule on the l1 merit function. Returns the length of the step taken, or 0."""
-        rollout, weights = self.rollout, self._weights
-        merit, length, taken = weighted_excess(self.plan.path, weights, 0.0), local(1.0), local()
+        rollout, weights, path = self.rollout, self._weights, self.plan.path
+        merit, length, taken, best = weighted_excess(path, weights, 0.0), local(1.0), local(), local()
         with loop(_TRIALS):
             rollout.simulate(length.value)
             gained = merit - weighted_excess(rollout.trial, weights, 0.0)
-            with when(gained > _SUFFICIENT * length.value * maximum(promised, 0)):
-                rollout.accept()
-                taken.value = length.value
-            with when((taken.value > 0) | settled | ~is_finite(promised)):
+            is_best = gained > maximum(_SUFFICIENT * length.value * promised, best.value)
+            with when(is_best):
+                taken.value, best.value = length.value, gained
+            # A constraint with little slope asks for a wild step, where a far shorter one often meets it as well.
+            is_dear = is_best & self.is_dearer(rollout.trial.cost.value, path.cost.value)
+            with when(((taken.value > 0) & ~is_dear) | settled | ~is_finite(promised)):
                 leave()
             length.value *= _BACKTRACK
+        with when(taken.value > 0):
+            with when(length.value < taken.value):
+                rollout.simulate(taken.value)
+            rollout.accept()
         return taken.value
+
+    def is_dearer(self, cost: Node, before: Node) -> Condition:
+        """By more than the plan's ordinary changes: a typical stage cost, and a tenth of its variation."""
+        return ~(cost < before + 1 + 0.1 * self.plan.variation.value)
 
     @procedure
     def start_afresh(self, first: Index) -> None:

@@ -23,6 +23,7 @@ class Plan(NamedTuple):
     multipliers: Array  # of the bounds, and then of each entry of `path.excess`
     constrained: Array  # whether the last step met a general inequality, so that the multipliers are a guide
     infeasible: Array  # whether that step could not meet all hard and terminal constraints
+    merit: Array  # the cost that it is likely to have once its constraints are met, by the last iteration
     damping: Array
     converged: Array
     variation: Array  # the stage costs less the lowest of them, summed: large in a transient, and small at rest
@@ -48,6 +49,7 @@ def new_plan(work: Workspace, name: str, form: Formulation, model: Quadratic) ->
         multipliers=work.array(f"{name} multipliers", model.capacity),
         constrained=work.array(f"{name} constrained"),
         infeasible=work.array(f"{name} infeasible"),
+        merit=work.array(f"{name} merit"),
         damping=work.array(f"{name} damping"),
         converged=work.array(f"{name} converged"),
         variation=work.array(f"{name} variation"),
