@@ -2,7 +2,7 @@
 
 import enum
 
-from ...surrogate.symbolic.graph import Condition, Node, maximum, minimum
+from ...surrogate.symbolic.graph import Condition, Node, condition, maximum, minimum
 from ...surrogate.symbolic.procedure import (
     Index,
     Workspace,
@@ -108,7 +108,9 @@ class Restarts:
         alike = abs(cost - incumbent) < _TIE * (0.5 + minimum(minimum(abs(cost), abs(incumbent)), sqp.model.stages))
         wins = (cost < incumbent) & (converged | ~alike)
         # At its present pace, it would not catch up in the iterations that it has left.
-        lags = (age > _TRIAL_ITERATIONS) & ((before - plan.merit.value) / done * (DEFAULT_ITERATIONS - age) < plan.merit.value - incumbent)
+        lags = (age > _TRIAL_ITERATIONS) & (
+            (before - plan.merit.value) / done * (DEFAULT_ITERATIONS - age) < plan.merit.value - incumbent
+        )
         ended = wins | converged | lags | (age + 0.5 > DEFAULT_ITERATIONS) | ~is_finite(cost)
         self.running.value, self._waited.value = ~ended, self._pause.value
         with when(~wins):
@@ -137,10 +139,10 @@ class Restarts:
             sqp.rollout.follow()
 
     def _draw_commands(self, first: Index) -> None:
-        """One to six pieces on average, each constant, and half of their values at a bound."""
+        """Piecewise constant, with two to ten changes on average, and half of the values at a bound."""
         form, uniform = self._sqp.form, self._generator.uniform
         commands = self._sqp.plan.path.points[:, len(form.state) :]
-        chance = (1 + 5 * uniform()) / form.stages
+        chance = (2 + 8 * uniform()) / form.stages
         with loop(first, form.stages) as k:
             with when((uniform() < chance) | k.equals(first)), loop(len(form.commands)) as i:
                 share = minimum(maximum(2 * uniform() - 0.5, 0), 1)
