@@ -61,11 +61,9 @@ def first_belief(plant: Plant, known: Mapping[str, float] | None, prior: Any) ->
 
 def fitted_draws(system: System, prior: Prior, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """Joint draws of the parameters that a fit or a posterior has. The model may have gained others since."""
-    names = [name for name in system.parameters if name in prior.values]
-    if not names:
+    if prior.values.keys().isdisjoint(system.parameters):
         raise InputError(f"The prior has none of the parameters of {system.name}; it is of another model.")
-    means, covariance = [prior.values[name] for name in names], np.nan_to_num(prior.covariance(names))
-    return dict(zip(names, rng.multivariate_normal(means, covariance, count, "ignore").T, strict=True))
+    return {name: draws for name, draws in prior.draw(system, rng, count).items() if name in system.parameters}
 
 
 def _declared_draws(system: System, low: np.ndarray, high: np.ndarray, rng: np.random.Generator) -> np.ndarray:
