@@ -74,7 +74,7 @@ class FilterBank:
         self.kalman: KalmanFilter = window.kalman
         self.sensors = SensorCheck(work, self.kalman, task.additive_noise + task.log_noise == 0, plant.scales.outputs)
         self._widths = sizes.modelled, sizes.modelled + len(self.error.biases), sizes.estimated
-        self._search = DeadTimeSearch(work, self.kalman, window.history, self._widths[Hypothesis.BIAS])
+        self._search = DeadTimeSearch(work, window, self._widths[Hypothesis.BIAS])
         self._tracks = work.array("tracks", len(Hypothesis), sum(Track.lengths(sizes)))
         self.tracks = [self.track(hypothesis) for hypothesis in Hypothesis]
         self.scores, self.chosen = work.array("scores", len(Hypothesis)), work.array("chosen")
@@ -151,7 +151,7 @@ class FilterBank:
     def _search_dead_time(self) -> None:
         track, n, modelled = self.track(Hypothesis.BIAS), self.sizes.states, self.sizes.modelled
         present = as_index(track.dead_time.value)
-        best = self._search.update(self.model, self.window.newest, present)
+        best = self._search.update(present)
         with when(~best.equals(present)):
             track.dead_time.value = best
             self._search.adopt(best, track.belief.mean)

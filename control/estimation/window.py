@@ -18,9 +18,9 @@ from ...surrogate.symbolic.procedure import (
     procedure,
     when,
 )
-from .dead_time import InputHistory
 from .expansion import Belief, Sizes
 from .filter import KalmanFilter, NoiseModel
+from .inputs import InputHistory
 from .linearisation import Linearisation
 from .smoother import Smoother
 
