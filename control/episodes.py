@@ -50,7 +50,8 @@ class Episode:
     breached: bool
     success: bool  # whether the task's `goal` holds at the end
     model_fits: bool
-    dead_time: float  # that the agent found beyond the declared one
+    dead_time: float  # that the agent found and the model lacks
+    lag: float
     not_ok: int  # steps with that status
     unconverged: int
     infeasible: int
@@ -218,6 +219,7 @@ class _Log:
             success=False,
             model_fits=estimator.model_fits,
             dead_time=estimator.dead_time,
+            lag=estimator.lag,
             **traces,
             **self._counts,
         )

@@ -134,7 +134,7 @@ class _Entries:
         n, parameters = len(task.states), slice(bank.sizes.states, bank.sizes.modelled)
         for source, target in (bank.estimate, values), (bank.standard_errors, errors):
             target[:n], target[n:] = source[:n], source[parameters]
-        return bank.track(bank.choice).dead_time.value * task.period
+        return (bank.actuator("dead_time") + bank.actuator("lag")) * task.period
 
 
 def _refuse_unless_finite(values: Array) -> None:
@@ -198,8 +198,8 @@ class _Library:
             *([setter("setpoint", f"{macro}_DISTURBANCES + index")] if task.setpoints else []),
             (
                 f"double {name}_estimate({agent}, double *values, double *standard_errors)",
-                f"Fills {macro}_STATES + {macro}_PARAMETERS values and standard errors. Returns the dead time\n"
-                "that the observations show beyond the declared one.",
+                f"Fills {macro}_STATES + {macro}_PARAMETERS values and standard errors. Returns the sum of the\n"
+                "dead time and the lag that the observations show and the model lacks.",
                 [*result, call("report", "values", "standard_errors"), "return result;"],
             ),
         ]

@@ -53,7 +53,7 @@ class Controller:
         planner, estimation = self.planner, self.estimation
         estimation.disturbances[:] = planner.given.forecast[0, : len(self.plant.task.disturbances)]
         estimation.update()
-        self._skip_dead_time()
+        self._skip_delay()
         self._tell_planner()
         planner.given.applied[:] = estimation.applied
         planner.begin()
@@ -64,18 +64,18 @@ class Controller:
             planner.explore()
         planner.finish()
 
-    def _skip_dead_time(self) -> None:
+    def _skip_delay(self) -> None:
         """A Smith predictor: the plan starts from where the inputs that are already on their way will lead."""
         bank, model = self.bank, self.bank.model
-        dead_time, width = bank.track(bank.choice).dead_time.value, bank.width(bank.choice)
+        periods, width = bank.actuator("look_ahead"), bank.width(bank.choice)
         start, end = Index.of(0), Index.of(1)
-        with loop(as_index(dead_time)) as k:
+        with loop(as_index(periods)) as k:
             model.path[start] = model.point[: bank.sizes.states]
-            bank.window.period_from(end, -k.real, dead_time)
+            bank.window.period_from(end, -k.real, bank.track(bank.choice).actuator.value)
             model.propagate(start, end)
             bank.kalman.predict_covariance(end, width)
             model.point[: bank.sizes.states] = model.following[end]
-        self.planner.given.clock.value = bank.window.time(-dead_time)
+        self.planner.given.clock.value = bank.window.time(-periods)
 
     def _tell_planner(self) -> None:
         given, model, sizes = self.planner.given, self.bank.model, self.bank.sizes

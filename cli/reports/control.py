@@ -55,6 +55,7 @@ def summarise(system: System, episodes: Sequence[Episode]) -> dict[str, Any]:
         },
         "model_mismatches": sum(not episode.model_fits for episode in episodes),
         "dead_times": [episode.dead_time for episode in episodes],
+        "lags": [episode.lag for episode in episodes],
         "estimates": [by_name(episode.estimates[-1, n:]) for episode in episodes],
         "standard_errors": [by_name(episode.standard_errors[-1, n:]) for episode in episodes],
         "parameters": [by_name(episode.parameters) for episode in episodes],
@@ -88,8 +89,9 @@ def print_summary(system: System, report: dict[str, Any]) -> None:
     for key, (label, remedy) in _TROUBLES.items():
         if steps[key]:
             rows.append((label, f"{steps[key]} of {steps['total']} steps; {remedy}"))
-    if found := [dead_time for dead_time in report["dead_times"] if dead_time]:
-        rows.append(("Dead time", f"{share(len(found))}; about {np.median(found):.3g} more than [delays] declares"))
+    for label, key in ("Extra dead time", "dead_times"), ("Extra lag", "lags"):
+        if found := [time for time in report[key] if time]:
+            rows.append((label, f"{share(len(found))}; about {np.median(found):.3g}, which the model lacks"))
     if report["model_mismatches"]:
         rows.append(("Model error", f"{share(report['model_mismatches'])}; the agent learnt it and planned with it"))
     if count == 1:

@@ -23,9 +23,10 @@ from ...surrogate.symbolic.procedure import (
     when,
 )
 from ..plant.plant import Plant
+from .actuators import ActuatorSearch
 from .belief import FirstBelief
-from .dead_time import DeadTimeSearch
 from .filter import KalmanFilter, NoiseModel
+from .inputs import actuator_field
 from .linearisation import Linearisation
 from .model_error import ModelError
 from .sensors import SensorCheck
@@ -34,7 +35,7 @@ from .window import WINDOW, Track, Window
 
 class Hypothesis(enum.IntEnum):
     NOMINAL = 0  # the equations are right
-    BIAS = 1  # each state has a bias besides, and the controls may have a dead time
+    BIAS = 1  # each state has a bias besides, and the controls may have a dead time or a lag
     LEARNING = 2  # gains, paces and the scheme of a simulation may differ too
 
 
@@ -48,6 +49,8 @@ _LOST_SCORE = -50.0
 _SIMPLICITY = (0.1, 0.0, 0.0)
 # The lead that a filter needs to replace the chosen one. It keeps equals from taking turns.
 _LEAD = 1.0
+# The learning filter explains the error while its noise level is below this, or below this share of the bias filter's.
+_EXPLAINED_LEVEL, _EXPLAINED_SHARE = 1e-3, 0.1
 # Of the filters that allow for model error: a hundredth of a typical step.
 _FIRST_LEVEL = 1e-4
 # A sensor with no stated noise is still trusted only to this share of its output's typical size.
@@ -74,7 +77,7 @@ class FilterBank:
         self.kalman: KalmanFilter = window.kalman
         self.sensors = SensorCheck(work, self.kalman, task.additive_noise + task.log_noise == 0, plant.scales.outputs)
         self._widths = sizes.modelled, sizes.modelled + len(self.error.biases), sizes.estimated
-        self._search = DeadTimeSearch(work, window, self._widths[Hypothesis.BIAS])
+        self._search = ActuatorSearch(work, window, self._widths[Hypothesis.BIAS])
         self._tracks = work.array("tracks", len(Hypothesis), sum(Track.lengths(sizes)))
         self.tracks = [self.track(hypothesis) for hypothesis in Hypothesis]
         self.scores, self.chosen = work.array("scores", len(Hypothesis)), work.array("chosen")
@@ -109,6 +112,10 @@ class FilterBank:
     def choice(self) -> Index:
         return as_index(self.chosen.value, len(Hypothesis))
 
+    def actuator(self, field: str) -> Node:
+        """A field of the chosen filter's `Actuator`."""
+        return actuator_field(field, self.track(self.choice).actuator.value)
+
     @procedure
     def reset(self) -> None:
         self.window.row.value = self.window.steps.value = self.chosen.value = 0
@@ -123,7 +130,7 @@ class FilterBank:
     def update(self, observation: Array, applied: Array, disturbances: Array) -> None:
         """`applied` was held since the last observation, and `disturbances` hold from now on."""
         window = self.window
-        window.history.record(applied, disturbances, (window.steps.value < 1).choose(1, 0))
+        window.history.record(applied, disturbances, window.steps.value < 1)
         with when(window.row.value > WINDOW - 0.5):
             self._start_window()
         window.row.value += 1
@@ -142,27 +149,33 @@ class FilterBank:
         is_sound = is_finite(likelihood + total(track.point) + total(track.belief.covariance.diagonal()))
         self.scores[hypothesis] += is_sound.choose(likelihood, _LOST_SCORE) + table(_SIMPLICITY)[hypothesis]
         with when(is_sound & hypothesis.equals(Hypothesis.BIAS)):
-            self._search_dead_time()
+            self._search_actuator()
         with when(~is_sound):
             # The equations fail at this estimate, so nothing can lead on from it.
             self._from_prior(hypothesis)
             self._search.reset()
 
-    def _search_dead_time(self) -> None:
+    def _search_actuator(self) -> None:
         track, n, modelled = self.track(Hypothesis.BIAS), self.sizes.states, self.sizes.modelled
-        present = as_index(track.dead_time.value)
+        present = as_index(track.actuator.value)
         best = self._search.update(present)
         with when(~best.equals(present)):
-            track.dead_time.value = best
+            track.actuator.value = best
             self._search.adopt(best, track.belief.mean)
             smoother = self.window.smoother
             track.point[:] = each(minimum, each(maximum, track.belief.mean, smoother.low), smoother.high)
             # What was learnt of the parameters rested on the wrong inputs.
             track.belief.covariance[n:modelled, n:modelled] += self._prior_covariance[n:, n:]
             self.window.restart(track.packed)
+            with when((best > 0) & (self.chosen.value > 0)):
+                self.scores[Hypothesis.NOMINAL] = -math.inf
 
     def _choose(self) -> None:
         scores, before = self.scores, self.chosen.value
+        bias, learning = (self.tracks[h].belief.level.value for h in (Hypothesis.BIAS, Hypothesis.LEARNING))
+        # Gains that merely predict the next reading better can still make the loop swing. They must explain the error.
+        with when(learning > maximum(_EXPLAINED_LEVEL, _EXPLAINED_SHARE * bias)):
+            scores[Hypothesis.LEARNING] = minimum(scores[Hypothesis.LEARNING], scores[Hypothesis.BIAS] - 2 * _LEAD)
         with loop(len(Hypothesis)) as hypothesis, when(scores[hypothesis] > scores[self.choice] + _LEAD):
             self.chosen.value = hypothesis
         scores[:] -= largest(scores)
@@ -173,10 +186,10 @@ class FilterBank:
 
     def _start_window(self) -> None:
         self.window.row.value = 0
-        dead_time = self.track(Hypothesis.BIAS).dead_time.value
+        actuator = self.track(Hypothesis.BIAS).actuator.value
         with loop(len(Hypothesis)) as hypothesis:
-            # At rest a dead time does not show, and a filter without it must not win on that account.
-            disagrees = abs(self.track(hypothesis).dead_time.value - dead_time) > 0
+            # At rest an actuator's delay does not show, and a filter without it must not win on that account.
+            disagrees = abs(self.track(hypothesis).actuator.value - actuator) > 0
             is_outdated = (self.scores[hypothesis] < _FALLBACK_SCORE) | (
                 disagrees & self.choice.equals(Hypothesis.BIAS)
             )
@@ -207,8 +220,8 @@ class FilterBank:
             belief.covariance[modelled:], belief.covariance[:, modelled:] = 0, 0
             belief.mean[modelled:], track.point[modelled:] = 0, 0
             belief.level.value = 0
-            # A plant with a dead time is not the nominal one.
-            self.scores[hypothesis] = (track.dead_time.value > 0).choose(-math.inf, _RESTART_SCORE)
+            # A plant with an undeclared delay is not the nominal one.
+            self.scores[hypothesis] = (track.actuator.value > 0).choose(-math.inf, _RESTART_SCORE)
         with otherwise():
             # The biases have stood in for the other weights, and must be free to hand over to them.
             belief.covariance.diagonal()[modelled:] += self._doubt[modelled:]

@@ -14,6 +14,7 @@ from ..plant.checks import vector
 from ..plant.plant import Plant, plant_of
 from .bank import FilterBank, Hypothesis
 from .belief import first_belief
+from .inputs import ACTUATORS
 from .model_error import ModelError
 from .sensors import Fault
 from .window import Track
@@ -133,7 +134,12 @@ class Estimator:
     @property
     def dead_time(self) -> float:
         """The dead time of the controls that the observations show, beyond any that the model declares."""
-        return float(self.memory[self._track.dead_time]) * self._plant.task.period
+        return ACTUATORS[int(self.memory[self._track.actuator])].dead_time * self._plant.task.period
+
+    @property
+    def lag(self) -> float:
+        """The time constant of a first-order lag of the controls that the observations show and the model lacks."""
+        return ACTUATORS[int(self.memory[self._track.actuator])].lag * self._plant.task.period
 
     @property
     def left_domain(self) -> bool:

@@ -1,48 +1,78 @@
 """The inputs as they reach the plant, after their dead times."""
 
 import math
+from typing import NamedTuple
 
 from ...surrogate.symbolic.calculus import jacobian
-from ...surrogate.symbolic.graph import ZERO, Node, Scalar, apply, dot, maximum, minimum, substitute
+from ...surrogate.symbolic.graph import ZERO, Condition, Node, Scalar, apply, dot, maximum, minimum, substitute
 from ...surrogate.symbolic.procedure import (
     Array,
     Index,
     Workspace,
     as_index,
     loop,
+    table,
     when,
 )
 from .expansion import Belief
 from .linearisation import Linearisation
 
-# Undeclared dead times of 0 to 23 periods are tried.
-CANDIDATES = 24
+# Time constants of a first-order lag, in periods.
+_LAGS = (0.0, 0.5, 1.0, 1.6, 2.5, 4.0, 6.0, 8.5, 12.0, 17.0, 24.0)
+
+
+class Actuator(NamedTuple):
+    """What may lie between the controls and the model, undeclared. Both are in periods."""
+
+    dead_time: int
+    lag: float
+
+    @property
+    def look_ahead(self) -> int:
+        """The periods that a plan skips. Half a lag damps the loop well, and a whole one would make it sluggish."""
+        return self.dead_time + int(self.lag / 2 + 0.5)
+
+
+ACTUATORS = [
+    *(Actuator(dead_time, 0.0) for dead_time in range(20)),
+    *(Actuator(0, lag) for lag in _LAGS[1:]),
+    *(Actuator(dead_time, lag) for dead_time in (1, 2, 3, 4, 6, 9) for lag in (1.0, 2.5, 6.0)),
+]
+
+
+def actuator_field(name: str, actuator: Scalar) -> Node:
+    """Of the actuator at that place in `ACTUATORS`."""
+    return table([getattr(item, name) for item in ACTUATORS])[as_index(actuator)]
 
 
 class InputHistory:
-    """`sent[age]` holds the inputs of the period that began `age` periods ago. Of the present one, the disturbances.
+    """`sent[age, 0]` holds the inputs of the period that began `age` periods ago, and `sent[age, i]` them after lag i.
 
-    A dead time of `k + f` periods gives a period the mean input `(1 - f) * sent[age + k] + f * sent[age + k + 1]`.
+    The present period has its own disturbances, and the controls of the last. A dead time of `k + f` periods gives a
+    period the mean input `(1 - f) * sent[age + k] + f * sent[age + k + 1]`.
     """
 
     def __init__(self, work: Workspace, model: Linearisation, window: int) -> None:
         self._model, self._task = model, model.plant.task
         task = self._task
-        longest = math.ceil(task.longest_delays.max() / task.period)
-        self.sent = work.array("sent", window + longest + CANDIDATES + 2, len(task.inputs))
+        longest = math.ceil(task.longest_delays.max() / task.period) + max(item.dead_time for item in ACTUATORS)
+        self.sent = work.array("sent", window + longest + 3, len(_LAGS), len(task.inputs))
         self._periods = [delay / task.period for delay in task.delays]
         self._delayed = [j for j, delay in enumerate(task.delays) if delay is not ZERO]
         self._blur = work.array("blur", len(task.inputs))  # the standard deviation of each dead time, in periods
 
-    def record(self, applied: Array, disturbances: Array, is_first: Node) -> None:
+    def record(self, applied: Array, disturbances: Array, is_first: Condition) -> None:
         """A period has ended with `applied`, and the next begins. Before the first, the inputs have always been so."""
         sent, controls = self.sent, len(self._task.controls)
-        sent[0, :controls] = applied
+        with loop(len(_LAGS)) as i:
+            kept = is_first.choose(0, table([lag / (1 + lag) for lag in _LAGS])[i])
+            sent[0, i, :controls] = applied + kept * (sent[0, i, :controls] - applied)
+        rows = sent.reshape(len(sent), -1)
         with loop(1, len(sent), reverse=True) as age:
-            sent[age] = sent[age - 1]
-        sent[0, controls:] = disturbances
+            rows[age] = rows[age - 1]
+        sent[0, :, controls:] = disturbances
         with when(is_first):
-            sent[1:] = sent[0]
+            rows[1:] = rows[0]
 
     def set_uncertainty(self, belief: Belief) -> None:
         for j in self._delayed:
@@ -51,43 +81,40 @@ class InputHistory:
             )
             self._blur[j] = maximum(apply("sqrt", maximum(variance, 0)), 1e-3)
 
-    def fill(self, k: Index, age: Node, extra: Node) -> None:
-        """Gives row k the inputs of the period of that age, with the controls `extra` periods later than declared."""
-        self._model.inputs[k] = [self._at(j, self._position(j, age, extra)) for j in range(len(self._periods))]
+    def arriving(self, j: int, age: Scalar, actuator: Scalar) -> Node:
+        """Input j as the plant had it in the period of that age."""
+        return self._at(j, *self._locate(j, age, actuator))
 
-    def add_effects(self, k: Index, age: Node, extra: Node) -> None:
+    def add_effects(self, k: Index, age: Node, actuator: Node) -> None:
         """Adds to row k its slopes in the dead times, and as noise the error of taking the period's mean input."""
         model, n = self._model, self._model.sizes.states
         for j in self._delayed:
-            position, effect = self._position(j, age, extra), model.input_slopes[k, :, j].copy()
+            (past, position), effect = self._locate(j, age, actuator), model.input_slopes[k, :, j].copy()
             # A secant over the uncertain span, since inputs move in steps and so mostly have no slope at a point.
             blur = self._blur[j]
-            slope = (self._at(j, position + blur) - self._at(j, position - blur)) / (2 * blur)
+            slope = (self._at(j, past, position + blur) - self._at(j, past, position - blur)) / (2 * blur)
             for i, gradient in self._gradient(j).items():
                 model.transition[k, :, i] += slope * gradient * effect
             whole, share = self._split(position)
-            unevenness = share * (1 - share) * (self.sent[whole + 1, j] - self.sent[whole, j])
+            unevenness = share * (1 - share) * (past[whole + 1] - past[whole])
             model.process_noise[k, :n] += (unevenness * (model.transition[k, :, :n] @ effect - effect)) ** 2
 
-    def candidates(self, j: int) -> Array:
-        """Control j of the last period, under each undeclared dead time."""
-        whole, share = self._split(self._position(j, 1, 0))
-        later, earlier = self.sent[whole : whole + CANDIDATES, j], self.sent[whole + 1 : whole + 1 + CANDIDATES, j]
-        return (later + share * (earlier - later)).copy()
-
-    def _position(self, j: int, age: Scalar, extra: Scalar) -> Node:
+    def _locate(self, j: int, age: Scalar, actuator: Scalar) -> tuple[Array, Node]:
+        """The past of input j, and how far back in it the period of that age reads."""
         longest = float(self._task.longest_delays[j] / self._task.period)
-        declared = minimum(maximum(self._at_point([self._periods[j]])[0], 0), longest)
-        return declared + age + (extra if j < len(self._task.controls) else 0)
+        position = age + minimum(maximum(self._at_point([self._periods[j]])[0], 0), longest)
+        if j >= len(self._task.controls):
+            return self.sent[:, 0, j], position
+        lag = table([_LAGS.index(item.lag) for item in ACTUATORS])[as_index(actuator)]
+        return self.sent[:, as_index(lag), j], position + actuator_field("dead_time", actuator)
 
     def _split(self, position: Node) -> tuple[Index, Node]:
         whole = as_index(position, len(self.sent) - 1)
         return whole, minimum(maximum(position - whole.real, 0), 1)
 
-    def _at(self, j: int, position: Node) -> Node:
+    def _at(self, j: int, past: Array, position: Node) -> Node:
         whole, share = self._split(position)
-        later = self.sent[whole, j]
-        return later + share * (self.sent[whole + 1, j] - later) if j in self._delayed else later
+        return past[whole] + share * (past[whole + 1] - past[whole]) if j in self._delayed else past[whole]
 
     def _gradient(self, j: int) -> dict[int, Node]:
         """Of a dead time in periods, by place in z."""

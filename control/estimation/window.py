@@ -44,7 +44,7 @@ class Track:
         )
         self.anchor, self.belief = Belief(anchor, sizes), Belief(belief, sizes)  # at `anchor_row`, and now
         self.path = path.reshape(WINDOW + 1, sizes.states)
-        self.anchor_row, self.dead_time = numbers.view(0), numbers.view(1)  # the latter in periods, and undeclared
+        self.anchor_row, self.actuator = numbers.view(0), numbers.view(1)  # the latter is a place in ACTUATORS
         self.outside = numbers.view(2)  # rows of the last pass that lay outside the flow map's domain
 
     @staticmethod
@@ -99,7 +99,7 @@ class Window:
         """Compares the newest observation with what a track predicts, and changes nothing in that track."""
         newest = self.newest
         self.load(track.packed)
-        self._linearise(newest - 1, newest, track.dead_time.value, 1.0)
+        self._linearise(newest - 1, newest, track.actuator.value, 1.0)
         self.kalman.start(newest - 1)
         self.kalman.predict(newest, width)
         self.kalman.compare(newest)
@@ -116,7 +116,7 @@ class Window:
         with loop(_FIRST_PASSES) as passes:
             start = as_index(first.value)
             rows_left.value -= (length := (newest - start).real)
-            track.outside.value = self._linearise(start, newest, track.dead_time.value, (passes < 1).choose(1, 0))
+            track.outside.value = self._linearise(start, newest, track.actuator.value, (passes < 1).choose(1, 0))
             with when(first.value > anchor_row):
                 belief.packed[:] = track.belief.packed
             with otherwise():
@@ -138,9 +138,9 @@ class Window:
         return self.kalman.log_likelihood(newest) - bound_cost.value
 
     @procedure
-    def period_from(self, k: Index, age: Node, dead_time: Node) -> None:
+    def period_from(self, k: Index, age: Node, actuator: Node) -> None:
         """Gives row k the inputs and the clock of the period that began `age` periods before the newest observation."""
-        self.history.fill(k, age, dead_time)
+        self.model.inputs[k] = [self.history.arriving(j, age, actuator) for j in range(self.sizes.inputs)]
         self.model.clock[k] = self.time(age)
 
     def _is_stale(self, track: Track) -> Condition:
@@ -148,15 +148,15 @@ class Window:
         return largest(abs(self.model.point[n:modelled] - track.linearised_at[n:]) - self.tolerances[n:]) > 0
 
     @procedure
-    def _linearise(self, first: Index, last: Index, dead_time: Node, is_new: Node) -> Node:
+    def _linearise(self, first: Index, last: Index, actuator: Node, is_new: Node) -> Node:
         """A row that `is_new` has no estimate yet, and starts from where the model leads."""
         model = self.model
         with loop(first + 1, last + 1) as k:
-            self.period_from(k, (last - k + 1).real, dead_time)
+            self.period_from(k, (last - k + 1).real, actuator)
         outside = model.propagate(first, last)
         with loop(first + 1, last + 1) as k:
             age = (last - k + 1).real
-            self.history.add_effects(k, age, dead_time)
+            self.history.add_effects(k, age, actuator)
             with when(age > self.steps.value - 0.5):
                 model.stand_still(k)
         with when(is_new):

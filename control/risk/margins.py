@@ -111,8 +111,7 @@ class Margins:
         return variance.value + outlook.variance(slopes, width)
 
     def _lag(self) -> Node:
-        bank = self._outlook.bank
-        return _REACTION + smallest(self._planner.arrival) + bank.track(bank.choice).dead_time.value
+        return _REACTION + smallest(self._planner.arrival) + self._outlook.bank.actuator("look_ahead")
 
     @procedure
     def _slack(self, c: Index) -> Node:

@@ -77,6 +77,7 @@ class Mismatch(NamedTuple):
     gain: float = 1.0
     push: float = 0.0  # added from the middle of the episode on
     stuck: range = range(0)
+    stuck_at: float = 0.0
 
 
 MISMATCHES = {
@@ -89,8 +90,8 @@ MISMATCHES = {
     "gain 2": Mismatch(gain=2),
     "push up": Mismatch(push=0.15),
     "push down": Mismatch(push=-0.1),
-    "stuck 10-40": Mismatch(stuck=range(10, 40)),
-    "stuck 90-130": Mismatch(stuck=range(90, 130)),
+    "stuck open": Mismatch(stuck=range(10, 40), stuck_at=0.8),
+    "stuck shut": Mismatch(stuck=range(190, 230)),
     "all": Mismatch(dead_time=4, lag=3, gain=1.4, push=0.1),
 }
 
@@ -154,8 +155,8 @@ def closed_loop(name, mismatch, controller, seed=0):
     for k, target in enumerate(np.repeat(case.targets, STEPS // 3)):
         sent.append(act(plant.y + case.noise * rng.normal(), target))
         cost += (plant.y - target) ** 2 + case.moves * (sent[-1] - sent[-2]) ** 2
-        if k not in mismatch.stuck:
-            valve += (sent[-1 - mismatch.dead_time] - valve) / (1 + mismatch.lag)
+        valve += (sent[-1 - mismatch.dead_time] - valve) / (1 + mismatch.lag)
+        valve = mismatch.stuck_at if k in mismatch.stuck else valve
         plant.step(max(mismatch.gain * valve + mismatch.push * (k >= STEPS // 2), 0))
         peak = max(peak, plant.y)
     return cost, peak

@@ -1,4 +1,4 @@
-"""The search for a dead time that the model does not declare."""
+"""The search for a dead time or a lag of the controls that the model does not declare."""
 
 import numpy as np
 
@@ -18,21 +18,22 @@ from ...surrogate.symbolic.procedure import (
     when,
 )
 from .filter import GATE
-from .inputs import CANDIDATES
+from .inputs import ACTUATORS
 from .window import Window
 
+CANDIDATES = len(ACTUATORS)
 # The misfit of each candidate is a sum over about the last fifty periods.
 _MEMORY = 0.98
-# In chi-square: the lead with which another candidate takes over, and the price of each period of dead time.
+# In chi-square: the lead with which another candidate takes over, and the price of each period that it delays.
 _EVIDENCE, _PRICE = 16.0, 0.25
 # That lead shrinks with the present misfit, down to this share.
 _LEAST_SCALE = 0.25
 
 
-class DeadTimeSearch:
-    """A generalised likelihood ratio test, after Willsky and Jones, for the dead time of all the controls together.
+class ActuatorSearch:
+    """A generalised likelihood ratio test, after Willsky and Jones, among `ACTUATORS`, for all the controls alike.
 
-    Each candidate is the same filter with the same gains, but given older inputs. It differs from the real one only
+    Each candidate is the same filter with the same gains, but given other inputs. It differs from the real one only
     by an offset of its mean, which obeys a linear recursion.
     """
 
@@ -52,9 +53,11 @@ class DeadTimeSearch:
         model, k = self._window.model, self._window.newest
         kalman, offsets, misfits, n = self._kalman, self.offsets, self._misfits, model.sizes.states
         carried = (model.transition[k, :, : self._width] @ offsets).copy()
-        for j in range(len(model.plant.task.controls)):
-            carried += outer(model.input_slopes[k, :, j], self._history.candidates(j) - model.inputs[k, j])
-        offsets[:n] = carried
+        controls = len(model.plant.task.controls)
+        changes = scratch(controls, CANDIDATES)
+        with loop(CANDIDATES) as other:
+            changes[:, other] = [self._history.arriving(j, 1, other.real) - model.inputs[k, j] for j in range(controls)]
+        offsets[:n] = carried + model.input_slopes[k, :, :controls] @ changes
         misfits[:] *= _MEMORY
         self._count.value *= _MEMORY
         differences = scratch(CANDIDATES)
@@ -67,14 +70,14 @@ class DeadTimeSearch:
         return self._best(present)
 
     def _best(self, present: Index) -> Index:
-        """A candidate pays for each period of dead time, and for parameters that it needs outside their bounds."""
+        """A candidate pays for each period that it delays, and for parameters that it needs outside their bounds."""
         belief, smoother, misfits = self._kalman.belief, self._window.smoother, self._misfits
-        costs = (misfits + _PRICE * np.arange(CANDIDATES)).copy()
+        costs = (misfits + _PRICE * np.array([item.dead_time + item.lag for item in ACTUATORS])).copy()
         with loop(self._kalman.sizes.states, self._width) as i, when(belief.covariance[i, i] > 0):
             values = belief.mean[i] + self.offsets[i]
             excess = each(maximum, each(maximum, smoother.low[i] - values, values - smoother.high[i]), 0)
             costs[:] += excess**2 * (1 / belief.covariance[i, i])
-        # A wrong dead time raises the noise level until every misfit looks small, so they count relative to its own.
+        # A wrong actuator raises the noise level until every misfit looks small, so they count relative to its own.
         scale = minimum(misfits[present] / maximum(self._count.value, 1) + _LEAST_SCALE, 1)
         best, least = local(present), local(costs[present] - _EVIDENCE * scale)
         with loop(CANDIDATES) as candidate, when(costs[candidate] < least.value):
