@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from common import show
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "control" / "agent"))
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 
 from mismatches import CASES, MISMATCHES, by_agent, by_bias_update, closed_loop
 

@@ -85,12 +85,14 @@ class FilterBank:
         self.standard_errors = work.array("standard_errors", sizes.modelled)
         self._prior_mean = work.array("prior_mean", sizes.modelled)
         self._prior_covariance = work.array("prior_covariance", sizes.modelled, sizes.modelled)
+        self._starts = work.array("starts", WINDOW, sizes.states)
         self._doubt = work.array("doubt", sizes.estimated)  # the variances that allowing for model error adds
 
     def configure(self, memory: Memory, first: FirstBelief) -> None:
         """Writes the prior into a memory, once. The compiled code does not depend on it."""
         n, modelled, priors = self.sizes.states, self.sizes.modelled, self.error.priors
         memory[self._prior_mean], memory[self._prior_covariance] = first.mean, first.covariance
+        memory[self._starts] = [first.mean[:n], *first.starts[1:WINDOW]]
         memory[self.model.logarithmic[:modelled]] = first.logarithmic
         memory[self.window.smoother.low] = [*first.low, *(prior.low for prior in priors)]
         memory[self.window.smoother.high] = [*first.high, *(prior.high for prior in priors)]
@@ -136,12 +138,21 @@ class FilterBank:
         window.row.value += 1
         window.steps.value += 1
         self.kalman.observations[window.newest] = observation
+        with when(window.steps.value < 1.5):
+            self._choose_linearisation()
         window.preview(self.track(self.choice), self.width(self.choice))
         self.sensors.screen(window.newest)
         with loop(len(Hypothesis)) as hypothesis, when(self.scores[hypothesis] > _LOST_SCORE):
             self._update_track(hypothesis)
         self._choose()
         self._publish()
+
+    def _choose_linearisation(self) -> None:
+        """Gauss-Newton from the prior's mean may end on the wrong side of an output such as a cosine."""
+        self.window.load(self._tracks[Hypothesis.NOMINAL])
+        start = self._starts[self.window.nearest_start(self._starts)]
+        with loop(len(Hypothesis)) as hypothesis:
+            self.track(hypothesis).path[0] = start
 
     def _update_track(self, hypothesis: Index) -> None:
         track = self.track(hypothesis)

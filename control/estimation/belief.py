@@ -27,6 +27,7 @@ class FirstBelief:
     low: np.ndarray
     high: np.ndarray
     logarithmic: np.ndarray
+    starts: np.ndarray  # all the draws of the states
 
 
 def first_belief(plant: Plant, known: Mapping[str, float] | None, prior: Any) -> FirstBelief:
@@ -56,6 +57,7 @@ def first_belief(plant: Plant, known: Mapping[str, float] | None, prior: Any) ->
         np.concatenate([np.where(positive, 0, -np.inf), low]),
         np.concatenate([np.full(x.shape[1], np.inf), high]),
         np.concatenate([np.zeros(x.shape[1], bool), logarithmic]),
+        x,
     )
 
 

@@ -1,21 +1,25 @@
 """Moving-horizon estimation: one filter's estimate over a window of recent periods, by iterated Kalman smoothing."""
 
+import math
 from itertools import pairwise
 
 import numpy as np
 
-from ...surrogate.symbolic.graph import Condition, Node
+from ...surrogate.symbolic.graph import Condition, Node, Scalar
 from ...surrogate.symbolic.procedure import (
     Array,
     Index,
     Workspace,
     as_index,
+    each,
+    is_finite,
     largest,
     leave,
     local,
     loop,
     otherwise,
     procedure,
+    total,
     when,
 )
 from .expansion import Belief, Sizes
@@ -72,7 +76,7 @@ class Window:
     def newest(self) -> Index:
         return as_index(self.row.value, WINDOW + 1)
 
-    def time(self, age: Node) -> Node:
+    def time(self, age: Scalar) -> Node:
         """The clock so many periods before the newest observation."""
         return self.model.plant.system.t0 + self._task.period * (self.steps.value - 1 - age)
 
@@ -94,6 +98,21 @@ class Window:
         self.model.point[:] = track.point
         self.model.take_point()
         self.history.set_uncertainty(track.belief)
+
+    def nearest_start(self, starts: Array) -> Index:
+        """The one of `WINDOW` states whose outputs are nearest to the first observation. A track must be loaded."""
+        model, sizes = self.model, self.model.plant.scales.outputs
+        model.path[1 : WINDOW + 1] = starts
+        with loop(1, WINDOW + 1) as k:
+            self.period_from(k, 1.0, 0.0)
+        model.sense(Index.of(0), Index.of(WINDOW))
+        best, least, observed = local(), local(math.inf), self.kalman.observations[1]
+        with loop(WINDOW) as k:
+            misses = each(lambda y, miss: is_finite(y).choose(miss, 0), observed, observed - model.outputs[k + 1])
+            distance = total((misses / sizes) ** 2)
+            with when(distance < least.value):
+                best.value, least.value = k, distance
+        return as_index(best.value)
 
     def preview(self, track: Track, width: Index) -> None:
         """Compares the newest observation with what a track predicts, and changes nothing in that track."""
@@ -138,7 +157,7 @@ class Window:
         return self.kalman.log_likelihood(newest) - bound_cost.value
 
     @procedure
-    def period_from(self, k: Index, age: Node, actuator: Node) -> None:
+    def period_from(self, k: Index, age: Scalar, actuator: Scalar) -> None:
         """Gives row k the inputs and the clock of the period that began `age` periods before the newest observation."""
         self.model.inputs[k] = [self.history.arriving(j, age, actuator) for j in range(self.sizes.inputs)]
         self.model.clock[k] = self.time(age)

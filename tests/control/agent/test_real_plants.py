@@ -68,7 +68,7 @@ def heated(read, steps=160):
 
 
 def test_one_wild_reading_acts_as_a_missing_one_and_both_show():
-    missing, wild = (list(heated(lambda k, y, by=by: y + by * (k == 100))) for by in (np.nan, -3))
+    missing, wild = (list(heated(lambda k, y, by=by: y + by if k == 100 else y)) for by in (np.nan, -3))
     assert [action for action, _ in wild] == [action for action, _ in missing]
     assert (missing[100][1].missing, wild[100][1].wild) == (("y",), ("y",))
     assert [k for k, (_, status) in enumerate(wild) if not status.ok] == [100]

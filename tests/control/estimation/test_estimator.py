@@ -102,3 +102,11 @@ def test_a_copy_is_independent_and_goes_on_alike(duplicate):
     twin, before = duplicate(estimator), estimator.state
     following = twin.update([before[0], 0], [0.5])
     assert estimator.state == before and estimator.update([before[0], 0], [0.5]) == following
+
+
+def test_the_first_estimate_of_an_angle_is_neither_mirrored_nor_opposite():
+    estimator = Estimator(Solver(System.load("swingup"), rtol=1e-6))
+    for angle in np.linspace(-np.pi, np.pi, 41):
+        estimator.reset()
+        found = estimator.update([np.cos(angle), np.sin(angle), 0])[0]
+        assert np.exp(1j * found) == pytest.approx(np.exp(1j * angle), abs=1e-4)

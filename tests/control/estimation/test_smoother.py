@@ -105,7 +105,7 @@ def test_bounds_on_the_parameters_move_the_whole_path(seed):
     problem = Problem(seed)
     matrix, target = problem.whitened()
     free = np.linalg.lstsq(matrix, target, rcond=None)[0]
-    low, high = free[-2:] + [0.2, -0.1], free[-2:] + [1.0, 0.1]
+    low, high = free[-2:] + np.array([[0.2, -0.1], [1.0, 0.1]])
     bounds = [np.append(np.full(len(free) - 2, side), edge) for side, edge in ((-np.inf, low), (np.inf, high))]
     best = optimize.lsq_linear(matrix, target, bounds, "bvls")
     np.testing.assert_allclose(problem.run(Executable, low, high), best.x, atol=2e-3)
