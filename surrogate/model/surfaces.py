@@ -78,6 +78,17 @@ class Frozen:
             rules={mode: new[rule] for mode, rule in self.rules.items()},
         )
 
+    def with_hidden_kinks(self) -> "Frozen":
+        """Marks as kinks the surfaces whose jump is multiplied by zero, as in `v^2*sign(v)`."""
+        return replace(self, surfaces=[replace(s, is_kink=s.is_kink or self._is_continuous(s)) for s in self.surfaces])
+
+    def _is_continuous(self, surface: Surface) -> bool:
+        guard = surface.guard
+        mirrored = guard.args[1] - guard.args[0] if guard.op == "sub" else -guard
+        readers = [*self.formulas, *(rule for mode, rule in self.rules.items() if mode is not surface.side)]
+        below, on, above = (substitute(readers, {surface.side: side, guard: 0, mirrored: 0}) for side in (-1, 0, 1))
+        return below == on == above and surface.cell is None
+
     def modes_at(self, clock: Node) -> dict[Node, Node]:
         """Every mode, as a graph of the state and of this clock."""
         values = {CLOCK: clock}

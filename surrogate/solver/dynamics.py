@@ -30,7 +30,11 @@ class Dynamics:
         for rewrite in (without_false_poles, with_bounded_sigmoids):
             frozen = frozen.rewritten(functools.partial(rewrite, self.x))
         self.roots = Roots(states, frozen.formulas[: len(states)], {x: self.typical_size(x) for x in self.x})
-        self.frozen = frozen = frozen.rewritten(self.roots.clamped)
+        unclamped = frozen.formulas
+        frozen = frozen.rewritten(self.roots.clamped)
+        self.has_roots = frozen.formulas != unclamped
+        # Under a root, as in `sign(x)*sqrt(abs(x))`, the state arrives in finite time, and must then slide.
+        self.frozen = frozen = frozen if self.has_roots else frozen.with_hidden_kinks()
         self.conditions = frozen.formulas[len(states) :]
         held = [*map(self.roots.holding, states, frozen.formulas), *[ONE] * system.uses_time]
         self.sliding = Sliding(self.x, held, frozen)

@@ -10,8 +10,6 @@ arguments, and controls its error as well.
 
 import functools
 import math
-from functools import reduce
-from operator import or_
 from typing import NamedTuple
 
 from ..model.arguments import ELAPSED, argument_nodes
@@ -87,7 +85,7 @@ class _Integrator:
         floors = self.floors if control.resumed else control.floors()
         self.of_start = dict(zip([START, *self.floors, *self.sizes], [CLOCK, *floors, *direction], strict=False))
         self.window = maximum(_WINDOW, 32 * control.epsilon * NOW)
-        self.transitions = Transitions(control, self.window, at_end=~less(NOW, self.t))
+        self.transitions = Transitions(control, self.floors, self.window, at_end=~less(NOW, self.t))
 
     def program(self) -> Program:
         control, start = self.control, self._start()
@@ -228,14 +226,14 @@ class _Integrator:
         share = SENSITIVITY_SLACK * self.control.rtol
         allowed = [share * larger(a, b) + floor for a, b, floor in zip(self.probe, new, least, strict=False)]
         excess = _squared_norm(error, allowed)
-        # The slope of a root is infinite at zero, so no step that arrives there is accurate for the probe.
         held = self.dynamics.roots.held
-        empties = [
-            condition(held.get(x, ZERO)) & (x > 0) & (value < 0) for x, value in zip(self.x, step.new, strict=True)
-        ]
-        new = [is_emptied.choose(0, value) for is_emptied, value in zip(empties, new, strict=True)]
-        any_empties = reduce(lambda a, b: condition(or_(a, b).choose(1, 0)), empties)
-        return any_empties.choose(0, excess), dict(zip(self.probe, map(stop_gradient, new), strict=True))
+        if self.dynamics.has_roots:
+            # The slope of a root is infinite at zero, so no step there is short enough for the probe.
+            excess = if_less(_LENGTH, self.control.epsilon**0.5 * NOW, 0, excess)
+        for i, x in enumerate(self.x):
+            if x in held:
+                new[i] = (condition(held[x]) & less(step.new[i], 0)).choose(0, new[i])
+        return excess, dict(zip(self.probe, map(stop_gradient, new), strict=True))
 
     def _perturbed(self, formulas: list[Node]) -> list[Node]:
         """The derivative of the formulas along the probe."""

@@ -27,6 +27,7 @@ from ..symbolic.graph import (
     apply,
     condition,
     constant,
+    dot,
     free_variables,
     if_less,
     minimum,
@@ -35,6 +36,7 @@ from ..symbolic.graph import (
 )
 from .crossings import Distance, is_linear
 from .dynamics import infinitesimal
+from .sparse import sparse_jacobian
 from .step_control import NOW, START, StepControl
 
 LAG = variable("@lag")
@@ -69,11 +71,12 @@ class Transitions:
     """The part of the solver's carry that switches need, as graphs of `system.x` and of that carry.
 
     `start` holds its first values, as graphs of the call's arguments. `after` holds what a pending transition
-    changes, the state included. `window` is the time within which the solver has located the last crossing.
+    changes, the state included. `floors` stand for those of `control`.
+    `window` is the time within which the solver has located the last crossing.
     """
 
-    def __init__(self, control: StepControl, window: Node, at_end: Condition) -> None:
-        self._control, self._dynamics, self._window = control, control.dynamics, window
+    def __init__(self, control: StepControl, floors: Sequence[Node], window: Node, at_end: Condition) -> None:
+        self._control, self._dynamics, self._floors, self._window = control, control.dynamics, floors, window
         frozen = self._dynamics.frozen
         self._slack = control.look_ahead(NOW)
         (self._first_clock,) = substitute([control.clock(ZERO)], {START: CLOCK})
@@ -108,7 +111,8 @@ class Transitions:
     def _surface_change(self, surface: Surface) -> _Change:
         """Within its margin, the state counts as on the surface, and belongs to the side that it is heading for."""
         dynamics, side, guard = self._dynamics, surface.side, surface.guard
-        (speed,), noise = dynamics.speeds([guard]), self._noise(guard)
+        # A kink is not worth landing on once the state has died down below its tolerance.
+        (speed,), noise = dynamics.speeds([guard]), self._noise(guard, surface.is_kink * self._control.rtol)
         margin = ZERO if surface.is_kink else _margin(surface)
         is_close = _kept(absolute(guard) < margin + 2 * noise + _WINDOWS * self._window * absolute(speed))
         is_on = _kept(~(margin < absolute(guard)))
@@ -228,8 +232,12 @@ class Transitions:
         slide = self._dynamics.sliding.slides.get(surface)
         return condition(slide.active if slide else False)
 
-    def _noise(self, formula: Node) -> Node:
-        return _NOISE * self._control.epsilon * self._dynamics.noise([formula])[0]
+    def _noise(self, formula: Node, floor_share: float = 0) -> Node:
+        """The size below which the sign of a formula means nothing: rounding, and a share of the states' floors."""
+        (gradient,) = sparse_jacobian([formula], self._dynamics.states)
+        floor = dot(map(absolute, gradient.values()), [self._floors[i] for i in gradient])
+        rounding = _NOISE * self._control.epsilon
+        return rounding * self._dynamics.noise([formula])[0] + (rounding + floor_share) * floor
 
 
 def _margin(surface: Surface) -> Node:
