@@ -87,7 +87,10 @@ class StepControl:
 
     def sizes(self) -> list[Node]:
         """A perturbation of natural size for each of `system.x` and `system.p`, as a graph of the start."""
-        return [if_less(self.tiny, absolute(v), absolute(v), self.dynamics.typical_size(v)) for v in self.system.field.inputs]
+        return [
+            if_less(self.tiny, absolute(v), absolute(v), self.dynamics.typical_size(v))
+            for v in self.system.field.inputs
+        ]
 
     def first_step(self, floors: Sequence[Node]) -> Node:
         """A fraction of the time in which the starting state would change by its own size."""
