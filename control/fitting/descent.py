@@ -101,7 +101,7 @@ class Descent:
         self._trials, self._rows, self._count = self.values.copy(), np.arange(rows, dtype=float), rows
         self._status = np.zeros((rows // blocks, len(Status._fields)))
         Status(*self._status.T).race[:] = -1 if race is None else race
-        thresholds = np.full(1 if race is None or not rows else race.max() + 1, np.inf)
+        thresholds = np.full(1 if race is None or not rows else max(race.max(), 0) + 1, np.inf)
         locked = np.empty((rows, q))
         locked[:] = held | ~unknowns.free
         ranges = Ranges(unknowns.low, unknowns.high, unknowns.origin, unknowns.span, unknowns.logarithmic, shared)
@@ -290,7 +290,7 @@ class _Iteration:
         converged = small | ((length.value < _ROUNDING) & is_finite(promise.value)) | (damping > _MOST_DAMPING)
         status.converged.value = converged.choose(1, 0)
         threshold = self.thresholds[as_index(maximum(status.race.value, 0))]
-        hopeless = (self.iteration > _GRACE - 1) & (cost - _TRUSTED_GAIN * promise.value > threshold)
+        hopeless = (self.iteration > _GRACE - 1) & (status.race.value > -1) & (cost - _TRUSTED_GAIN * promise.value > threshold)
         return ~(converged | hopeless)
 
     def _write_trial(self, trial: Array, row: Index, block: _Block) -> None:

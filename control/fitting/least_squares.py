@@ -86,7 +86,7 @@ def minimize(
     is not finite marks a point to avoid.
 
     Entries marked in `held` stay as they start. With `blocks`, that many consecutive rows are one problem: their costs
-    add, and they agree in the columns marked `shared`. Starts with the same number in `race` compete, and one that
+    add, and they agree in the columns marked `shared`. Starts with the same `race`, unless -1, compete, and one that
     falls far behind is given up. `watch` sees the costs after each iteration, and ends the descent by returning True.
     `damping` and `scaling` are explained at `Settings`.
     """

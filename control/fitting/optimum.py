@@ -12,7 +12,7 @@ from ...surrogate.support.processes import across_processes, process_count
 from .least_squares import Solution, minimize
 from .problem import Problem
 from .search.edge import describe, edges, why_lost
-from .search.ladder import Plan, first_starts, search
+from .search.ladder import Plan, search, usual_starts
 from .search.minima import Minima
 from .search.pooling import distinct_joint_minima, pooled
 from .search.watch import Watch
@@ -142,7 +142,7 @@ def _quickest(study: Study, rough: Problem, notes: list[str]) -> Problem:
     options, given = study.options, study.given
     if options.solver or (given is not None and not hasattr(given, "report")):
         return rough
-    runs = len(rough) * (options.starts or first_starts(rough)) * _RUNS_OF_A_START
+    runs = len(rough) * (options.starts or usual_starts(rough)) * _RUNS_OF_A_START
     if given is None and not repays(rough, runs):
         return rough
     try:

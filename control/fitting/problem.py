@@ -18,7 +18,7 @@ from ..data.records import Records
 from .least_squares import Evaluate, NormalEquations
 from .noise import Noise
 from .priors import Priors
-from .shooting.layout import Derivatives, Layout, initial_formulas
+from .shooting.layout import Derivatives, Layout, first_equal, initial_formulas
 from .shooting.packing import Packed, leading_rows, overlapping_infusions, pack
 from .shooting.procedure import compiled
 from .shooting.stages import Stage
@@ -71,6 +71,12 @@ class Problem:
     def joined(self) -> Problem:
         """The same as one group, whose cost is the sum of all: for groups that share every unknown."""
         return replace(self, members=len(self.records), prior_shares=1.0)
+
+    def on(self, stages: Sequence[Stage], **steering: Any) -> Problem:
+        """The same on other stages, or with other `scales` and `positive`, without packing the data again."""
+        other = replace(self, stages=stages, **steering)
+        vars(other).update(layout=self.layout, _packed=self._packed)
+        return other
 
     def rows(self, groups: np.ndarray) -> np.ndarray:
         """The rows of `records` that belong to these groups, in turn."""
@@ -141,7 +147,7 @@ class Problem:
                 ends.get(slot, []).extend([low, high])
             lowest, highest = (np.array([edge(each) for each in ends.values()]) for edge in (min, max))
             infusions = overlapping_infusions(system, records, lowest, highest)
-        return Layout(
+        layout = Layout(
             system=system,
             outputs=self.outputs,
             noise=self.noise,
@@ -155,6 +161,7 @@ class Problem:
             infusions=infusions,
             settles=not np.isfinite(records.clock).all(),
         )
+        return first_equal(layout)
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled code is found again when it is needed."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -42,32 +41,31 @@ def on_solver(
 ) -> Problem:
     """The problem on one method, or by default on the explicit one and then the implicit one for what that loses."""
     accuracy = _Accuracy(rtol, max_steps or _EXACT.explicit_steps, max_steps or _EXACT.implicit_steps)
-    return replace(problem, stages=_stages(problem, accuracy, (False, True) if stiff is None else (stiff,)))
+    return problem.on(_stages(problem, accuracy, (False, True) if stiff is None else (stiff,)))
 
 
 def on_solvers(problem: Problem) -> tuple[Problem, Problem]:
     """The problem on rough solvers and on exact ones. Pilot runs show its stiffness, scales and signs."""
     methods: tuple[bool, ...] = False, True
-    rough = replace(problem, stages=_stages(problem, _ROUGH, methods))
+    rough = problem.on(_stages(problem, _ROUGH, methods))
     found = run_pilots(rough)
     if rough.meter.runs[1] > _OFTEN_STIFF * _PILOT_STARTS:
-        implicit = replace(problem, stages=_stages(problem, _ROUGH, (True,)))
+        implicit = problem.on(_stages(problem, _ROUGH, (True,)))
         if (other := run_pilots(implicit))[:2] < found[:2]:
             rough, methods, found = implicit, (True,), other
     exact = _stages(problem, _EXACT, methods)
     if found.lost > 1:
         # Rows that are far apart may need more steps than a rough solver takes.
-        patient = replace(problem, stages=[*rough.stages, *exact])
+        patient = problem.on([*rough.stages, *exact])
         if (other := run_pilots(patient)).lost < found.lost - 1:
             rough, found = patient, other
 
     lengths = np.diff(problem.records.offsets)[pilots(problem)[1]]
     states = np.where(np.isfinite(found.states), found.states, 0)
     scales = np.sort(np.maximum.reduceat(np.abs(states), np.cumsum(lengths) - lengths), axis=0)[len(lengths) // 2]
-    rough = replace(
-        rough, scales=np.where(scales > 0, scales, 1), positive=(states >= -_UNDERSHOOT * scales).all(axis=0)
-    )
-    return rough, replace(rough, stages=exact)
+    positive = (states >= -_UNDERSHOOT * scales).all(axis=0)
+    rough = rough.on(rough.stages, scales=np.where(scales > 0, scales, 1), positive=positive)
+    return rough, rough.on(exact)
 
 
 def pilots(problem: Problem) -> tuple[np.ndarray, np.ndarray]:

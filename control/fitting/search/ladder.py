@@ -20,12 +20,18 @@ from .watch import Watch
 
 # Each rung pulls about this many times less than the one above.
 _RUNG = 5
-# The starts of a first round for each group: as many as have `_FIRST_ROWS` rows in all, within these limits.
-_FEWEST_STARTS, _USUAL_STARTS, _FIRST_ROWS = 12, 64, 20_000
+# A group gets at least as many starts as have `_USUAL_ROWS` rows in all, within these limits.
+_FEWEST_STARTS, _USUAL_STARTS, _USUAL_ROWS = 12, 64, 20_000
+# If this share of the starts at the top of the ladder ends alike, the cost is benign, and fewer starts do.
+_UNANIMOUS = 0.75
+# In a cohort these few groups go first. If all are benign, the others get few starts, and the best of the scouts.
+_SCOUTS, _SCOUT_STARTS, _FOLLOWER_STARTS = 4, 24, 2
 # Each further round doubles the starts, until there are this many or their operations pass the budget.
 _MOST_STARTS, _BUDGET = 2048, 1e10
 # How many minima of a group are finished on the exact solver: in a cohort, and in a fit of a few groups.
 _FINALISTS, _FEW_GROUPS = 5, 16
+# The finish ends when a step promises this much in chi-square, which is a step of 0.0005 standard errors.
+_FINISHED, _FEW_MEASUREMENTS = 3e-7, 30
 # The steps in which a pulled trajectory is released.
 _RELEASES = 24
 # Starts times squared unknowns in one batch, which bounds the memory.
@@ -53,20 +59,24 @@ def search(plan: Plan, groups: np.ndarray) -> Minima:
     Rounds of more starts follow for each group whose best is in doubt. What happens to a group depends on the
     size of the whole table but not on `groups`, so processes can share them out.
     """
-    state, count = _Search(plan), plan.starts or first_starts(plan.exact)
-    found, spent = state.round(groups, count, 0, None), count
+    state, usual = _Search(plan), usual_starts(plan.exact)
+    spent = plan.starts or max(usual // 2, _FEWEST_STARTS)
+    if not (plan.starts or state.thorough) and state.scout():
+        spent = _FOLLOWER_STARTS
+    found = state.round(groups, spent, 0, None)
     while not (plan.starts or plan.watch.interrupted) and spent < _MOST_STARTS:
-        groups = state.in_doubt(found, groups, spent)
-        if spent > 2 * count:
+        groups = state.in_doubt(found, groups, spent, usual)
+        if spent > 2 * usual:
             groups = groups[state.work()[groups] < _BUDGET / len(plan.exact) ** 0.5]
         if not len(groups):
             break
-        found, spent = state.round(groups, spent, spent, found), 2 * spent
+        count = max(spent, _FEWEST_STARTS)
+        found, spent = state.round(groups, count, spent, found), spent + count
     return found
 
 
-def first_starts(problem: Problem) -> int:
-    return min(max(_FIRST_ROWS // len(problem.records.clock), _FEWEST_STARTS), _USUAL_STARTS)
+def usual_starts(problem: Problem) -> int:
+    return min(max(_USUAL_ROWS // len(problem.records.clock), _FEWEST_STARTS), _USUAL_STARTS)
 
 
 def gains(problem: Problem) -> list[float]:
@@ -82,7 +92,7 @@ def gains(problem: Problem) -> list[float]:
 class _Search:
     """`floors[g, r]` is the least cost that group g has reached on rung r, and `anchors[g, r]` is where.
 
-    `ceilings[g, r]` is the cost that is clearly worse than that floor.
+    `ceilings[g, r]` is the cost that is clearly worse than that floor. `guesses` are the optima of the scouts.
     """
 
     def __init__(self, plan: Plan) -> None:
@@ -91,12 +101,19 @@ class _Search:
         self.floors, self.ceilings = np.full((2, len(plan.exact), len(self.gains)), np.inf)
         self.anchors = np.zeros((*self.floors.shape, len(self.unknowns.names)))
         self.unreleased = np.zeros(self.floors.shape, bool)
+        self.benign, self.guesses = np.zeros(len(plan.exact), bool), np.empty((0, len(self.unknowns.names)))
         self._work_before = plan.rough.meter.work.copy()
         # A large cohort does not pay for following minima that are far from the best.
         self.thorough = len(plan.exact) <= _FEW_GROUPS
 
     def work(self) -> np.ndarray:
         return (self.rough.meter.work - self._work_before)[:: self.rough.members]
+
+    def scout(self) -> bool:
+        """Whether the scouts are all benign."""
+        scouts = np.linspace(0, len(self.exact) - 1, _SCOUTS).astype(int)
+        self.guesses = self._ladder(scouts, _SCOUT_STARTS, _MOST_STARTS, None).best().solution.values
+        return bool(self.benign[scouts].all())
 
     def round(self, groups: np.ndarray, count: int, spent: int, found: Minima | None) -> Minima:
         size = max(1, _BATCH_ENTRIES // (count * len(self.unknowns.names) ** 2))
@@ -110,13 +127,14 @@ class _Search:
             parts.append(self._finish(minima))
         return functools.reduce(Minima.joined, parts).distinct(self.unknowns, _FINALISTS, 1e-5)
 
-    def in_doubt(self, found: Minima, groups: np.ndarray, spent: int) -> np.ndarray:
-        """A best is trusted if nearly all starts reach it, or if two do and it leaves little to explain."""
+    def in_doubt(self, found: Minima, groups: np.ndarray, spent: int, usual: int) -> np.ndarray:
+        """A best is trusted if nearly all of many starts reach it, or if two do and it leaves little to explain."""
         best, explains = found.best(), np.zeros(len(self.floors), bool)
         hits = np.bincount(found.groups, found.hits * found.within(_SAME), len(explains))
         no_rung_is_better = best.solution.cost <= self.ceilings[best.groups].min(axis=1)
         explains[best.groups] = no_rung_is_better & (self._unexplained(best) <= _CLEARLY)
-        return groups[~(((hits >= 2) & explains) | (hits >= max(0.9 * spent, 100)))[groups]]
+        searched = self.benign | (spent >= usual)
+        return groups[~(((hits >= 2) & explains & searched) | (hits >= max(0.9 * spent, 100)))[groups]]
 
     def _unexplained(self, best: Minima) -> np.ndarray:
         """The squared residuals, as a share of those that the mean of each output leaves."""
@@ -164,24 +182,33 @@ class _Search:
         """At first half of the starts take the whole ladder. Later rounds spread them evenly over the rungs."""
         rungs, minima = len(self.gains), None
         at_top = (count + 1) // 2 if found is None and rungs > 1 else count // rungs
+        at_top = max(at_top, min(count, _FOLLOWER_STARTS))
         lower = [(count - at_top + rung - 1) // (rungs - 1) for rung in range(1, rungs)]
         for rung, (gain, entering) in enumerate(zip(self.gains.tolist(), [at_top, *lower], strict=True)):
             starts, owners = self._starts(groups, entering, (self.plan.seed, spent, rung), found)
+            if not gain and found is None and len(self.guesses):
+                starts, owners = np.concatenate([starts, self._best_guesses(groups)]), np.concatenate([owners, groups])
             if self.closed_form and len(starts):
                 self.closed_form.solve(starts, owners, gain, "all")
             hits = np.ones(len(starts), int)
             if minima is not None:
                 starts = np.concatenate([minima.solution.values, starts])
                 owners, hits = np.concatenate([minima.groups, owners]), np.concatenate([minima.hits, hits])
-            race = None if self.thorough or found is not None else owners
-            iterations = 30 if gain else 50
-            minima = self._descend(
-                self.rough, starts, owners, hits, gain, tolerance=1e-4, iterations=iterations, race=race
-            )
+            race = None if found is not None else np.where(self.benign[owners] | (not self.thorough), owners, -1)
+            limits = {"tolerance": 1e-3, "iterations": 30} if gain else {"tolerance": 1e-4, "iterations": 50}
+            minima = self._descend(self.rough, starts, owners, hits, gain, race=race, **limits)
             minima = minima.distinct(self.unknowns, max(_FINALISTS, count // 4), 1e-2)
             self._note_floors(minima.best(), rung)
+            if gain == 1 and found is None:
+                alike = np.bincount(minima.groups, minima.hits * minima.within(1e-2), len(self.benign))
+                self.benign[groups] = alike[groups] >= _UNANIMOUS * entering
         assert minima is not None
         return minima
+
+    def _best_guesses(self, groups: np.ndarray) -> np.ndarray:
+        guesses, count = np.where(self.plan.held, self.plan.held_values, self.guesses), len(self.guesses)
+        costs = self.rough.measure(np.tile(guesses, (len(groups), 1)), groups.repeat(count)).cost
+        return guesses[np.nan_to_num(costs, nan=np.inf).reshape(-1, count).argmin(axis=1)]
 
     def _note_floors(self, best: Minima, rung: int) -> None:
         groups, cost, misfit = best.groups, best.solution.cost, best.solution.misfit
@@ -196,8 +223,10 @@ class _Search:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Good minima lie near each other, a cycle more or less apart, so half of later starts go there."""
         system, unknowns, records = self.exact.system, self.unknowns, self.exact.records
+        if not count:
+            return np.empty((0, len(unknowns.names))), groups[:0]
         random, owners = np.random.default_rng(seed), groups.repeat(count)
-        index = np.arange(len(owners)) % max(count, 1)
+        index = np.arange(len(owners)) % count
         starts = unknowns.starts(count, random)[index]
         for i, output in enumerate(self.exact.outputs):
             node = system.output_nodes[output]
@@ -232,8 +261,9 @@ class _Search:
     def _finish(self, minima: Minima) -> Minima:
         """Over a long record the rough flow may drift out of step. A gentle pull then keeps the descent in place."""
         minima = minima.take((minima.ranks() < _FINALISTS) & (self.thorough | minima.within(2 * _CLEARLY)))
-        rough = minima.solution
-        ends = self._descend(self.exact, rough.values, minima.groups, minima.hits, damping=1e-6)
+        rough, records = minima.solution, self.exact.records
+        tolerance = _FINISHED * len(self.exact) / max(records.observations.sum(), _FEW_MEASUREMENTS * len(self.exact))
+        ends = self._descend(self.exact, rough.values, minima.groups, minima.hits, damping=1e-6, tolerance=tolerance)
         drifted = (minima.ranks() == 0) & (ends.solution.cost > rough.cost + _CLEARLY * rough.misfit)
         if not drifted.any():
             return ends

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from ....surrogate.model.system import System
@@ -111,6 +111,12 @@ class Layout:
 
     def _free_slots_among(self, names: set[str]) -> list[int]:
         return [i for i, name in enumerate(self.slots) if self.free[i] and name in names]
+
+
+@lru_cache(maxsize=64)
+def first_equal(layout: Layout) -> Layout:
+    """The first layout that was equal to this one, which has its properties worked out already."""
+    return layout
 
 
 def initial_formulas(system: System) -> list[Node]:
