@@ -19,7 +19,7 @@ class _Accuracy(NamedTuple):
 
 
 _ROUGH, _EXACT = _Accuracy(1e-4, 150, 600), _Accuracy(1e-8, 3_000, 50_000)
-_PILOT_STARTS, _PILOT_GROUPS = 32, 8
+_PILOT_STARTS, _PILOT_GROUPS = 16, 8
 # If more than this share of the pilot runs needs the implicit method, it is tried for all.
 _OFTEN_STIFF = 0.25
 # From this many states on, pilots run without sensitivities, which would be slow to compile for the losing method.

@@ -38,6 +38,8 @@ _RELEASES = 24
 _BATCH_ENTRIES = 500_000
 # A cost this share of the misfit above another is clearly worse, and one within `_SAME` is equal.
 _CLEARLY, _SAME = 0.25, 1e-4
+# Between two rungs, the misfits of N measurements differ by chance by up to this share over the root of N.
+_CHANCE = 3
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,8 @@ class _Search:
         self.anchors = np.zeros((*self.floors.shape, len(self.unknowns.names)))
         self.unreleased = np.zeros(self.floors.shape, bool)
         self.benign, self.guesses = np.zeros(len(plan.exact), bool), np.empty((0, len(self.unknowns.names)))
+        counts = plan.exact.records.observations.reshape(len(plan.exact), -1).sum(axis=1)
+        self._margins = np.maximum(_CLEARLY, _CHANCE / np.sqrt(counts))
         self._work_before = plan.rough.meter.work.copy()
         # A large cohort does not pay for following minima that are far from the best.
         self.thorough = len(plan.exact) <= _FEW_GROUPS
@@ -128,13 +132,14 @@ class _Search:
         return functools.reduce(Minima.joined, parts).distinct(self.unknowns, _FINALISTS, 1e-5)
 
     def in_doubt(self, found: Minima, groups: np.ndarray, spent: int, usual: int) -> np.ndarray:
-        """A best is trusted if nearly all of many starts reach it, or if two do and it leaves little to explain."""
+        """A best is trusted if most of many starts reach it, or if two do and it leaves little to explain."""
         best, explains = found.best(), np.zeros(len(self.floors), bool)
         hits = np.bincount(found.groups, found.hits * found.within(_SAME), len(explains))
         no_rung_is_better = best.solution.cost <= self.ceilings[best.groups].min(axis=1)
         explains[best.groups] = no_rung_is_better & (self._unexplained(best) <= _CLEARLY)
         searched = self.benign | (spent >= usual)
-        return groups[~(((hits >= 2) & explains & searched) | (hits >= max(0.9 * spent, 100)))[groups]]
+        crowded = hits >= (max(0.9 * spent, 100) if self.thorough else max(0.5 * spent, _FEWEST_STARTS))
+        return groups[~(((hits >= 2) & explains & searched) | crowded)[groups]]
 
     def _unexplained(self, best: Minima) -> np.ndarray:
         """The squared residuals, as a share of those that the mean of each output leaves."""
@@ -215,7 +220,7 @@ class _Search:
         self.unreleased[groups, rung] |= cost + 0.01 * misfit < self.floors[groups, rung]
         lower = cost < self.floors[groups, rung]
         place = groups[lower], rung
-        self.floors[place], self.ceilings[place] = cost[lower], (cost + _CLEARLY * misfit)[lower]
+        self.floors[place], self.ceilings[place] = cost[lower], (cost + self._margins[groups] * misfit)[lower]
         self.anchors[place] = best.solution.values[lower]
 
     def _starts(
@@ -260,7 +265,8 @@ class _Search:
 
     def _finish(self, minima: Minima) -> Minima:
         """Over a long record the rough flow may drift out of step. A gentle pull then keeps the descent in place."""
-        minima = minima.take((minima.ranks() < _FINALISTS) & (self.thorough | minima.within(2 * _CLEARLY)))
+        of_interest = self.thorough & (minima.solution.converged | ~self.benign[minima.groups])
+        minima = minima.take((minima.ranks() < _FINALISTS) & (of_interest | minima.within(2 * _CLEARLY)))
         rough, records = minima.solution, self.exact.records
         tolerance = _FINISHED * len(self.exact) / max(records.observations.sum(), _FEW_MEASUREMENTS * len(self.exact))
         ends = self._descend(self.exact, rough.values, minima.groups, minima.hits, damping=1e-6, tolerance=tolerance)
