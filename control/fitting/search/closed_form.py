@@ -79,8 +79,8 @@ class ClosedForm:
         best = np.clip(now * np.sqrt(squares / count), unknowns.low[chosen], unknowns.high[chosen])
         values[:, chosen] = best = np.where(count > 0, best, now)
         change = 2 * count * np.log(best / now) + squares * ((now / best) ** 2 - 1)
-        # Far from the best level, the cost is mostly these squares, and their difference is known only so well.
-        return values, equations.cost + change.sum(axis=1) - 1e-13 * squares.sum(axis=1)
+        # Far below the best level, the cost is mostly these squares, and the change is known only so well.
+        return values, equations.cost + change.sum(axis=1) + 1e-13 * squares.sum(axis=1)
 
 
 def _bounded_newton(gradient: np.ndarray, curvature: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:

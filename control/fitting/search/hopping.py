@@ -1,0 +1,126 @@
+"""The global search for many unknowns over many decades: multistart with basin hopping, in small generations.
+
+Such costs are mostly plateaus, on which a rate is so small or so large that it no longer matters and no descent brings
+it back. So starts favour the middle of the ranges, steps are cautious, and half of each generation is made from the
+best minima so far, with some unknowns drawn anew.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..least_squares import minimize
+from ..problem import Problem
+from .closed_form import ClosedForm
+from .ladder import Plan
+from .minima import Minima
+from .projection import screening
+
+# A problem is sloppy with this many unknowns that move the states, whose ranges add up to this many decades.
+_MANY_UNKNOWNS, _MANY_DECADES = 6, 24
+_GENERATION, _ELITE, _FINALISTS = 24, 8, 3
+# Starts fill these shares of each range, around its middle.
+_WIDTHS = (0.25, 0.5, 0.25, 0.5, 1.0)
+# A descent runs in legs of this many iterations, after each of which this share of the starts goes on.
+_LEGS, _SURVIVORS = (20, 30, 50, 200), 0.5
+# A large first damping with no Marquardt scaling moves the unknowns that matter first, and leaves the others.
+_DESCENT = {"damping": 10.0, "scaling": 0.0}
+# Costs are alike within this share of the misfit.
+_ALIKE = 2e-3
+# The search ends when this many starts, and as many as led to it, have not bettered the best: if fresh starts have
+# confirmed it, and otherwise.
+_PATIENCE_IF_CONFIRMED, _PATIENCE, _CONFIRMATIONS = 96, 600, 4
+# Or after this many operations, which is a few minutes.
+_BUDGET = 1.5e12
+
+
+def is_sloppy(problem: Problem) -> bool:
+    """Whether this is one fit of many rates that are hardly known, as in systems biology."""
+    unknowns, dynamic = problem.unknowns, _dynamic(problem)
+    decades = unknowns.span[dynamic & unknowns.logarithmic].sum() / np.log(10)
+    return len(problem) == 1 and dynamic.sum() >= _MANY_UNKNOWNS and decades >= _MANY_DECADES
+
+
+def _dynamic(problem: Problem) -> np.ndarray:
+    names = {problem.layout.slots[slot] for slot in problem.layout.dynamic_slots}
+    return problem.unknowns.free & [name.partition("[")[0] in names for name in problem.unknowns.names]
+
+
+def hop(plan: Plan) -> Minima:
+    """The best few minima of the one group."""
+    state, spent, improved_at, confirmations = _Hopping(plan), 0, 0, 0
+    elite = state.descend(np.empty((0, len(plan.exact.unknowns.names))), None)
+    while spent < (plan.starts or np.inf) and not plan.watch.interrupted:
+        count = min(_GENERATION, (plan.starts or np.inf) - spent)
+        offspring = state.offspring(elite, count // 2)
+        starts = np.vstack([state.fresh(count - len(offspring)), offspring])
+        spent, plan.watch.starts = spent + count, plan.watch.starts + count
+        ends = state.descend(starts, elite)
+        before, elite = _bar(elite, -_ALIKE), state.distinct(elite.joined(ends))
+        if len(elite) and elite.solution.cost[0] < before:
+            improved_at, confirmations = spent, 0
+        confirmations += (ends.solution.cost[: count - len(offspring)] <= _bar(elite, _ALIKE)).sum() * bool(len(elite))
+        patience = _PATIENCE_IF_CONFIRMED if confirmations >= _CONFIRMATIONS else _PATIENCE
+        if not plan.starts and (spent - improved_at >= max(patience, improved_at) or state.work() > _BUDGET):
+            break
+    return state.finish(elite)
+
+
+def _bar(elite: Minima, share: float) -> float:
+    """The best cost, and this share of its misfit."""
+    return float(elite.solution.cost[0] + share * elite.solution.misfit[0]) if len(elite) else np.inf
+
+
+class _Hopping:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.unknowns, self.dynamic = plan, plan.exact.unknowns, _dynamic(plan.exact)
+        self.random, self.closed_form = np.random.default_rng(plan.seed), ClosedForm(plan.rough)
+        self._work_before = plan.rough.meter.work.sum()
+
+    def work(self) -> float:
+        return self.plan.rough.meter.work.sum() - self._work_before
+
+    def fresh(self, count: int) -> np.ndarray:
+        unknowns = self.unknowns
+        unit, widths = unknowns.to_unit(unknowns.starts(count, self.random)), np.resize(_WIDTHS, (count, 1))
+        return unknowns.from_unit(np.where(unknowns.logarithmic, 0.5 + widths * (unit - 0.5), unit))
+
+    def offspring(self, elite: Minima, count: int) -> np.ndarray:
+        """Copies of the elite, in which a few unknowns, or many of those that no longer matter, are drawn anew."""
+        unknowns, random, count = self.unknowns, self.random, count * bool(len(elite))
+        parents = elite.solution.take((len(elite) * random.random(count) ** 2).astype(int))
+        unit, shape = unknowns.to_unit(parents.values), parents.values.shape
+        effect = np.einsum("bii->bi", parents.curvature) * unknowns.slope(parents.values) ** 2
+        idle = (effect < parents.misfit[:, None]) | (unit <= 0) | (unit >= 1)
+        chance = np.where(idle, random.random((count, 1)), random.uniform(0.5, 4, (count, 1)) / self.dynamic.sum())
+        jolt = random.normal(size=shape) * 10 ** random.uniform(-2.5, -1, (count, 1))
+        redrawn = self.dynamic & (random.random(shape) < chance)
+        return np.where(redrawn, self.fresh(count), unknowns.from_unit(unit + jolt))
+
+    def descend(self, starts: np.ndarray, elite: Minima | None) -> Minima:
+        """After each leg only the better part goes on, so hopeless starts cost little."""
+        ends = self._minimize(self.plan.rough, starts, iterations=_LEGS[0], tolerance=1e-5, **_DESCENT)
+        going = np.arange(len(starts))
+        for iterations in _LEGS[1:]:
+            going = going[np.argsort(ends.solution.cost[going])][: int(np.ceil(_SURVIVORS * len(going)))]
+            rows = going[~ends.solution.converged[going] & np.isfinite(ends.solution.cost[going])]
+            options = {"iterations": iterations, "tolerance": 1e-6, "damping": 1e-2, "scaling": 0.0}
+            ends.solution.put(rows, self._minimize(self.plan.rough, ends.solution.values[rows], **options).solution)
+        return ends
+
+    def distinct(self, minima: Minima) -> Minima:
+        """One for each level of the cost, since the points of a plateau or of a valley floor are all alike."""
+        minima = minima.distinct(self.unknowns, len(minima), _ALIKE)
+        cost, misfit = minima.solution.cost, minima.solution.misfit
+        return minima.take(np.flatnonzero(np.diff(cost, prepend=-np.inf) > _ALIKE * misfit)[:_ELITE])
+
+    def finish(self, elite: Minima) -> Minima:
+        starts = elite.solution.values[elite.within(0.1) & (elite.ranks() < _FINALISTS)]
+        ends = self._minimize(self.plan.exact, starts, iterations=100, tolerance=1e-8, damping=1e-4, scaling=0.0)
+        return ends.distinct(self.unknowns, _FINALISTS, 1e-5)
+
+    def _minimize(self, problem: Problem, starts: np.ndarray, **options: float) -> Minima:
+        groups = np.zeros(len(starts), int)
+        is_rough = problem is self.plan.rough
+        evaluate = screening(problem, self.closed_form, groups) if is_rough else problem.evaluator(groups)
+        return Minima(minimize(evaluate, starts, self.unknowns, watch=self.plan.watch, **options), groups, groups + 1)
