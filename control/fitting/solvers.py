@@ -89,4 +89,4 @@ def _stages(problem: Problem, accuracy: _Accuracy, methods: tuple[bool, ...]) ->
         span = np.add.reduceat(np.nan_to_num(records.duration, posinf=0), records.offsets[:-1]).max()
         horizon = 2.0 ** np.floor(np.log2(span)) / (4 if is_rough else 16) if span else None
     steps = {False: accuracy.explicit_steps, True: accuracy.implicit_steps}
-    return [SolverStage(accuracy.rtol, stiff, steps[stiff], not is_rough, horizon) for stiff in methods]
+    return [SolverStage(accuracy.rtol, stiff, steps[stiff], is_rough, horizon) for stiff in methods]

@@ -69,7 +69,7 @@ class Shooting:
     def __init__(self, layout: Layout, stage: Stage, derivatives: Derivatives, pulls: bool) -> None:
         row = Pass(layout, stage.flow(layout), pulls)
         self.layout, self.state = layout, row.state
-        self.sensitivities = with_sensitivities(row, derivatives)
+        self.sensitivities = with_sensitivities(row, derivatives, stage.is_rough)
         self.program = program = self.sensitivities.program
         self.sizes = {name: len(nodes) for name, nodes in {**program.inputs, **program.outputs}.items()}
         self.width = len(self.sensitivities.columns)
@@ -214,7 +214,7 @@ class Shooting:
         if isinstance(channel, int):
             entries = [ZERO] * q
             for (part, i), slot in np.ndenumerate(columns):
-                entries[slot] += self.lanes["slopes"][count * channel + i, lane + part]
+                entries[slot] += self._carried_slope(count * channel + i, lane, part)
             for i, slot in enumerate(direct_slots[channel]):
                 entries[slot] += self.lanes["direct"][direct_count * channel + i, lane]
             return slope.assign(entries)
@@ -225,8 +225,14 @@ class Shooting:
         slope[:] = 0
         if count:
             with loop(self.width) as part, loop(count) as j:
-                add(table(columns)[part, j], self.lanes["slopes"][count * channel + j, lane + part])
+                add(table(columns)[part, j], self._carried_slope(count * channel + j, lane, part))
         if direct_count:
             with loop(direct_count) as j:
                 add(table(direct_slots)[channel, j], self.lanes["direct"][direct_count * channel + j, lane])
         return slope
+
+    def _carried_slope(self, entry: Index | int, lane: Index, part: Index | int) -> Node:
+        slopes = self.lanes["slopes"][entry]
+        if "reciprocal" in self.lanes:
+            return (slopes[lane + part] - slopes[lane]) * self.lanes["reciprocal"][0, lane + part]
+        return slopes[lane + part]

@@ -1,4 +1,10 @@
-"""Adds the derivatives in the unknowns to the program of a pass."""
+"""Adds the derivatives in the unknowns to the program of a pass.
+
+A small model carries all its sensitivities in one lane of a vector. A large one would be slow to compile that way, so
+its trajectory is repeated in several lanes, each with a few sensitivities. For a rough search each of those lanes may
+instead run with one unknown nudged, which takes a third of the work. The lanes then take nearly the same steps, so
+their differences are smooth, although the tolerance is far larger than the nudge.
+"""
 
 from __future__ import annotations
 
@@ -9,74 +15,74 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ....surrogate.symbolic.calculus import jacobian
-from ....surrogate.symbolic.graph import ONE, ZERO, Node, free_variables, ordered, substitute, variable, variables
+from ....surrogate.symbolic.graph import (
+    ONE,
+    ZERO,
+    Node,
+    apply,
+    dot,
+    free_variables,
+    if_less,
+    ordered,
+    substitute,
+    variable,
+    variables,
+)
 from ....surrogate.symbolic.program import Program
-from .layout import Derivatives
+from .layout import Derivatives, Layout
 from .row import Pass
 
 # The operations of one solver step, times the sensitivities that one lane carries. More would slow the compiler.
 _MOST_UNROLLED = 3_000
 # Lanes of one trajectory take the same steps, so whole registers of them never wait for each other.
 _LANES_OF_A_REGISTER = 4
+# A nudge is this share of the value, and where the value may be zero, also this share of its range.
+_NUDGE, _NUDGE_AT_ZERO = 1e-6, 1e-10
 _CHEAP = ("add", "sub", "mul", "neg", "less")
 _COST_OF_OTHERS = 10
 
 
 @dataclass(frozen=True)
 class Sensitivities:
-    """A trajectory takes `len(columns)` lanes. Lane c carries the derivatives in the slots `columns[c]`.
+    """A trajectory takes `len(columns)` lanes. Lane c gives the derivatives in the slots `columns[c]`, or -1 for none.
 
-    A column of -1 is padding. Besides the groups of a pass, `program` has these:
+    Besides the groups of a pass, `program` has these:
 
-    - the inputs "tangents" and "seeds", and the output "following_tangents";
+    - the inputs "tangents" and "seeds", and the output "following_tangents". `seeds` holds the latter by lane;
     - "scores" and "information", by channel, and "slopes", by channel and column;
+    - "reciprocal", if the lanes are nudged. "slopes" then holds the channels themselves, and the difference from the
+      first lane times this is the derivative;
     - "direct", by channel: its derivatives in the static slots `direct_slots[channel]`;
     - "work", a measure of time that is the same on every run, so that a budget in it keeps a fit reproducible.
     """
 
     program: Program
     columns: np.ndarray
-    direct_slots: np.ndarray
     seeds: np.ndarray
+    direct_slots: np.ndarray
 
 
-def with_sensitivities(row: Pass, derivatives: Derivatives) -> Sensitivities:
-    layout, program = row.layout, row.program
-    moving, channels = layout.moving_slots(derivatives), row.channels if derivatives != "none" else []
-    columns = _spread_over_lanes(moving, program)
-    slots, smooth = program.inputs["values"], row.state.smooth()
-    tangents = [variables(f"tangent{i}/", len(smooth)) for i in range(columns.shape[1])]
-    if len(columns) == 1:
-        seed_nodes, seeds = [], [{slots[slot]: ONE} for slot in columns[0]]
-    else:
-        # Each column of a lane is one of a few slots, and an input says which.
-        choices = [(i, slot) for i, column in enumerate(columns.T) for slot in column if slot >= 0]
-        seed_nodes, seeds = variables("seed", len(choices)), [{} for _ in tangents]
-        for (i, slot), node in zip(choices, seed_nodes, strict=True):
-            seeds[i][slots[slot]] = node
-    seed_values = [columns[:, i] == slot for i, slot in choices] if seed_nodes else np.empty((0, 1))
-
-    slopes: list[list[Node]] = []
-    if tangents:
-        wanted = [*row.following.smooth(), *(channel.node for channel in channels)]
-        directions = [seed | dict(zip(smooth, own, strict=True)) for seed, own in zip(seeds, tangents, strict=True)]
-        differentiated, slopes = replace(program, outputs={"all": wanted}).with_tangents("all", directions)
-        program = replace(differentiated, outputs=program.outputs)
-    direct_slots, direct = _direct_slopes(row, layout.static_slots(derivatives) if channels else [], len(channels))
+def with_sensitivities(row: Pass, derivatives: Derivatives, may_nudge: bool) -> Sensitivities:
+    layout, channels = row.layout, row.channels if derivatives != "none" else []
+    moving, static = layout.moving_slots(derivatives), layout.static_slots(derivatives)
+    direct_slots, direct = _direct_slopes(row, static, len(channels))
     outputs = {
-        "following_tangents": [node for column in slopes for node in column[: len(smooth)]],
         "scores": [channel.score for channel in channels],
         "information": [channel.information for channel in channels],
-        "slopes": [column[len(smooth) + i] for i in range(len(channels)) for column in slopes],
         "direct": direct,
     }
-    inputs = {"tangents": [node for own in tangents for node in own], "seeds": seed_nodes}
-    program = replace(program, inputs={**program.inputs, **inputs}, outputs={**program.outputs, **outputs})
-    return Sensitivities(_with_work(program, len(columns)), columns, direct_slots, np.array(seed_values, float))
+    program = replace(row.program, outputs={**row.program.outputs, **outputs})
+    columns, nodes = _spread_over_lanes(moving, program), [channel.node for channel in channels]
+    # Nudged lanes could pass the changes of their inputs in different orders.
+    if len(columns) > 1 and may_nudge and not layout.splits_rows:
+        columns = np.array([-1, *moving, *[-1] * (-(len(moving) + 1) % _LANES_OF_A_REGISTER)])[:, None]
+        program, seeds = _nudged(layout, program, nodes, moving), columns.T == np.array(moving)[:, None]
+    else:
+        program, seeds = _with_tangents(row, program, nodes, columns)
+    return Sensitivities(_with_work(program, len(columns)), columns, seeds.astype(float), direct_slots)
 
 
 def _spread_over_lanes(slots: Sequence[int], program: Program) -> np.ndarray:
-    """All in one lane for a small model. A large one repeats the states in several lanes, with a few columns each."""
     if not slots:
         return np.empty((1, 0), int)
     plain = program.for_evaluation()
@@ -85,6 +91,42 @@ def _spread_over_lanes(slots: Sequence[int], program: Program) -> np.ndarray:
     lanes = min(lanes, len(slots))
     width = math.ceil(len(slots) / lanes)
     return np.reshape([*slots, *[-1] * (lanes * width - len(slots))], (width, lanes)).T
+
+
+def _with_tangents(row: Pass, program: Program, channels: list[Node], columns: np.ndarray) -> tuple[Program, np.ndarray]:
+    """With several lanes, each column is one of a few slots, and a seed for each says which."""
+    slots, smooth = program.inputs["values"], row.state.smooth()
+    tangents = [variables(f"tangent{i}/", len(smooth)) for i in range(columns.shape[1])]
+    choices = [(i, slot) for i, column in enumerate(columns.T) for slot in column if slot >= 0]
+    seeds = variables("seed", len(choices)) if len(columns) > 1 else []
+    directions = [dict(zip(smooth, own, strict=True)) for own in tangents]
+    for (i, slot), seed in zip(choices, seeds or [ONE] * len(choices), strict=True):
+        directions[i][slots[slot]] = seed
+    slopes: list[list[Node]] = []
+    if directions:
+        wanted = replace(program, outputs={"all": [*row.following.smooth(), *channels]})
+        differentiated, slopes = wanted.with_tangents("all", directions)
+        program = replace(differentiated, outputs=program.outputs)
+    inputs = {"tangents": [node for own in tangents for node in own], "seeds": seeds}
+    outputs = {
+        "following_tangents": [node for column in slopes for node in column[: len(smooth)]],
+        "slopes": [column[len(smooth) + i] for i in range(len(channels)) for column in slopes],
+    }
+    program = replace(program, inputs={**program.inputs, **inputs}, outputs={**program.outputs, **outputs})
+    return program, np.array([columns[:, i] == slot for i, slot in choices])
+
+
+def _nudged(layout: Layout, program: Program, channels: list[Node], moving: Sequence[int]) -> Program:
+    """Each nudge is towards the middle of the declared range, outside which a formula may be undefined."""
+    values, seeds, nudges = [program.inputs["values"][slot] for slot in moving], variables("seed", len(moving)), []
+    for value in values:
+        low, high = layout.system.ranges.get(value.label.removesuffix("(0)"), (0, 1))
+        size = _NUDGE * abs(value) + _NUDGE_AT_ZERO * (high - low) * (low <= 0)
+        nudges.append(if_less(value, (low + high) / 2, size, -size))
+    moved = {value: value + seed * nudge for value, seed, nudge in zip(values, seeds, nudges, strict=True)}
+    nudged = replace(program, outputs={**program.outputs, "slopes": channels}).substituted(moved)
+    outputs = {**nudged.outputs, "reciprocal": [apply("inv0", dot(seeds, nudges))]}
+    return replace(nudged, inputs={**program.inputs, "seeds": seeds}, outputs=outputs)
 
 
 def _direct_slopes(row: Pass, static: Sequence[int], channels: int) -> tuple[np.ndarray, list[Node]]:

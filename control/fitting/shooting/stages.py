@@ -27,12 +27,12 @@ class Flow(NamedTuple):
 
 @dataclass(frozen=True)
 class SolverStage:
-    """`max_steps` is between two rows. Without `probe`, only the error of the states sets the steps."""
+    """`max_steps` is between two rows. One that `is_rough` takes short cuts that only a search can afford."""
 
     rtol: float
     stiff: bool
     max_steps: int
-    probe: bool = True
+    is_rough: bool = False
     horizon: float | None = None
 
     def flow(self, layout: Layout) -> Flow:
@@ -44,6 +44,7 @@ class SolverStage:
 @dataclass(frozen=True, eq=False)
 class SurrogateStage:
     surrogate: FlowMap
+    is_rough = False
 
     def flow(self, layout: Layout) -> Flow:
         return Flow(self.surrogate.system, self.surrogate.program(), self.surrogate.domain)
