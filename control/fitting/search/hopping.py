@@ -22,11 +22,11 @@ _GENERATION, _ELITE, _FINALISTS = 24, 8, 3
 # Starts fill these shares of each range, around its middle.
 _WIDTHS = (0.25, 0.5, 0.25, 0.5, 1.0)
 # A descent runs in legs of this many iterations, after each of which this share of the starts goes on.
-_LEGS, _SURVIVORS = (20, 30, 50, 200), 0.5
+_LEGS, _SURVIVORS = (15, 20, 40, 200), 0.5
 # A large first damping with no Marquardt scaling moves the unknowns that matter first, and leaves the others.
 _DESCENT = {"damping": 10.0, "scaling": 0.0}
 # Costs are alike within this share of the misfit.
-_ALIKE = 2e-3
+_ALIKE, _LEVEL, _NEAR = 2e-3, 0.03, 0.2
 # The search ends when this many starts, and as many as led to it, have not bettered the best: if fresh starts have
 # confirmed it, and otherwise.
 _PATIENCE_IF_CONFIRMED, _PATIENCE, _CONFIRMATIONS = 96, 600, 4
@@ -49,13 +49,13 @@ def _dynamic(problem: Problem) -> np.ndarray:
 def hop(plan: Plan) -> Minima:
     """The best few minima of the one group."""
     state, spent, improved_at, confirmations = _Hopping(plan), 0, 0, 0
-    elite = state.descend(np.empty((0, len(plan.exact.unknowns.names))), None)
+    elite = state.descend(np.empty((0, len(plan.exact.unknowns.names))), np.inf)
     while spent < (plan.starts or np.inf) and not plan.watch.interrupted:
         count = min(_GENERATION, (plan.starts or np.inf) - spent)
-        offspring = state.offspring(elite, count // 2)
+        offspring = state.offspring(elite, 2 * count // 3)
         starts = np.vstack([state.fresh(count - len(offspring)), offspring])
         spent, plan.watch.starts = spent + count, plan.watch.starts + count
-        ends = state.descend(starts, elite)
+        ends = state.descend(starts, _bar(elite, 0))
         before, elite = _bar(elite, -_ALIKE), state.distinct(elite.joined(ends))
         if len(elite) and elite.solution.cost[0] < before:
             improved_at, confirmations = spent, 0
@@ -97,22 +97,27 @@ class _Hopping:
         redrawn = self.dynamic & (random.random(shape) < chance)
         return np.where(redrawn, self.fresh(count), unknowns.from_unit(unit + jolt))
 
-    def descend(self, starts: np.ndarray, elite: Minima | None) -> Minima:
+    def descend(self, starts: np.ndarray, bar: float) -> Minima:
         """After each leg only the better part goes on, so hopeless starts cost little."""
         ends = self._minimize(self.plan.rough, starts, iterations=_LEGS[0], tolerance=1e-5, **_DESCENT)
-        going = np.arange(len(starts))
+        solution, going = ends.solution, np.arange(len(starts))
         for iterations in _LEGS[1:]:
-            going = going[np.argsort(ends.solution.cost[going])][: int(np.ceil(_SURVIVORS * len(going)))]
-            rows = going[~ends.solution.converged[going] & np.isfinite(ends.solution.cost[going])]
+            going = going[~solution.converged[going] & np.isfinite(solution.cost[going])]
+            going = going[np.argsort(solution.cost[going])][: int(np.ceil(_SURVIVORS * len(going)))]
+            if iterations == _LEGS[-1]:
+                going = going[solution.cost[going] <= solution.cost.min(initial=bar) + _NEAR * solution.misfit[going]]
             options = {"iterations": iterations, "tolerance": 1e-6, "damping": 1e-2, "scaling": 0.0}
-            ends.solution.put(rows, self._minimize(self.plan.rough, ends.solution.values[rows], **options).solution)
+            solution.put(going, self._minimize(self.plan.rough, solution.values[going], **options).solution)
         return ends
 
     def distinct(self, minima: Minima) -> Minima:
         """One for each level of the cost, since the points of a plateau or of a valley floor are all alike."""
-        minima = minima.distinct(self.unknowns, len(minima), _ALIKE)
+        minima, kept = minima.distinct(self.unknowns, len(minima), _ALIKE), list[int]()
         cost, misfit = minima.solution.cost, minima.solution.misfit
-        return minima.take(np.flatnonzero(np.diff(cost, prepend=-np.inf) > _ALIKE * misfit)[:_ELITE])
+        for row in range(len(minima)):
+            if not kept or cost[row] - cost[kept[-1]] > _LEVEL * misfit[kept[-1]]:
+                kept.append(row)
+        return minima.take(np.array(kept[:_ELITE], int))
 
     def finish(self, elite: Minima) -> Minima:
         starts = elite.solution.values[elite.within(0.1) & (elite.ranks() < _FINALISTS)]
