@@ -106,9 +106,9 @@ class Descent:
         locked[:] = held | ~unknowns.free
         ranges = Ranges(unknowns.low, unknowns.high, unknowns.origin, unknowns.span, unknowns.logarithmic, shared)
         room = np.empty((blocks, q + len(_Block._fields) - 1, q + 1))
-        self._code = _compiled(q)
-        self._memory = self._code.memory()
-        self._arrays = np.array(settings, float), np.array(ranges, float), locked, room, thresholds, self._status
+        fixed = np.array(settings, float), np.array(ranges, float), locked, room
+        state, code = (thresholds, self._status, self.values, self.sums, self._trials, self._rows), _compiled(q)
+        self._advance = code.bind("advance", code.memory(), *fixed, *state)
 
     def trials(self) -> tuple[np.ndarray, np.ndarray]:
         """The points to evaluate next, and their rows."""
@@ -116,8 +116,7 @@ class Descent:
 
     def advance(self, found: np.ndarray, iteration: int) -> None:
         """Takes the sums at `trials()`."""
-        state = self.values, self.sums, self._trials, self._rows
-        self._count = int(self._code.call("advance", self._memory, *self._arrays, *state, found, iteration)[0])
+        self._count = int(self._advance(found, iteration)[0])
 
     def converged(self) -> np.ndarray:
         return Status(*self._status.T).converged > 0
@@ -290,7 +289,11 @@ class _Iteration:
         converged = small | ((length.value < _ROUNDING) & is_finite(promise.value)) | (damping > _MOST_DAMPING)
         status.converged.value = converged.choose(1, 0)
         threshold = self.thresholds[as_index(maximum(status.race.value, 0))]
-        hopeless = (self.iteration > _GRACE - 1) & (status.race.value > -1) & (cost - _TRUSTED_GAIN * promise.value > threshold)
+        hopeless = (
+            (self.iteration > _GRACE - 1)
+            & (status.race.value > -1)
+            & (cost - _TRUSTED_GAIN * promise.value > threshold)
+        )
         return ~(converged | hopeless)
 
     def _write_trial(self, trial: Array, row: Index, block: _Block) -> None:

@@ -12,6 +12,7 @@ from ...surrogate.support.processes import across_processes, process_count
 from .least_squares import Solution, minimize
 from .problem import Problem
 from .search.edge import describe, edges, why_lost
+from .search.hopping import hop, is_sloppy
 from .search.ladder import Plan, search, usual_starts
 from .search.minima import Minima
 from .search.pooling import distinct_joint_minima, pooled
@@ -104,13 +105,15 @@ class Optimum:
 def find_optimum(study: Study, groups: np.ndarray | None = None) -> Optimum:
     """Of all groups, or of those given."""
     options, shared, notes = study.options, study.shared, list(study.notes)
-    rough, exact = on_solvers(study.problem)
+    groups = np.arange(len(study.problem)) if groups is None else groups
+    as_one = len(groups) > 1 and bool((shared == study.problem.unknowns.free).all())
+    sloppy = (as_one or len(study.problem) == 1) and study.given is None and is_sloppy(study.problem)
+    rough, exact = on_solvers(study.problem, sloppy)
     quick = _quickest(study, rough, notes)
-    groups = np.arange(len(exact)) if groups is None else groups
     label = ("negative log-likelihood", 0.5) if exact.noise.declared else ("SSE", 1.0)
     with Watch(options.progress, *label) as watch:
         plan = Plan(quick, exact, options.starts, options.seed, watch)
-        if len(groups) > 1 and (shared == exact.unknowns.free).all():
+        if as_one:
             groups, solution, rivals, repeated = _all_shared(study, plan, rough, groups)
         else:
             minima, repeated = _separately(study, plan, rough, groups)
@@ -176,7 +179,8 @@ def _separately(study: Study, plan: Plan, rough: Problem, groups: np.ndarray) ->
 
 def _search_until_found(plan: Plan, rough: Problem, groups: np.ndarray) -> tuple[Minima, int]:
     """Where the surrogate misjudges a group, the rough solver takes over, and where that fails, the exact one."""
-    unknowns, minima, doubtful = plan.exact.unknowns, search(plan, groups), groups[:0]
+    hops = len(plan.exact) == 1 and not plan.exact.pulls
+    unknowns, minima, doubtful = plan.exact.unknowns, hop(plan) if hops else search(plan, groups), groups[:0]
     if plan.rough is not rough and not plan.watch.interrupted:
         best = minima.best()
         error = np.abs(_nearest(plan.rough, best.groups, best.solution.values).cost - best.solution.cost)

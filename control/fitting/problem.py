@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,9 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...surrogate.model.system import System
-from ...surrogate.native.executable import Executable
 from ...surrogate.symbolic.graph import Function, free_variables
-from ...surrogate.symbolic.procedure import Memory
 from ..data.records import Records
 from .least_squares import Evaluate, NormalEquations
 from .noise import Noise
@@ -49,7 +47,7 @@ class Problem:
 
     `links` maps a parameter or a starting value to a column of `records`, which holds for each row the index of its
     unknown. `prior_shares` is the part of each unknown's prior that one group bears. `scales` and `positive` steer
-    the pull towards the data. Each group of the problem is `members` consecutive groups of the records.
+    the pull towards the data, if it `pulls`. Each group of the problem is `members` consecutive groups of the records.
     """
 
     system: System
@@ -63,6 +61,7 @@ class Problem:
     stages: Sequence[Stage] = ()
     scales: np.ndarray | float = 1.0
     positive: np.ndarray | bool = False
+    pulls: bool = True
     members: int = 1
 
     def __len__(self) -> int:
@@ -160,6 +159,7 @@ class Problem:
             censored=tuple(records.censoring.any(axis=0).tolist()),
             infusions=infusions,
             settles=not np.isfinite(records.clock).all(),
+            pulls=self.pulls,
         )
         return first_equal(layout)
 
@@ -184,7 +184,7 @@ class Problem:
         return pull
 
     @cached_property
-    def _code(self) -> dict[tuple[int, Derivatives, bool], tuple[Executable, Memory, tuple[np.ndarray, ...]]]:
+    def _code(self) -> dict[tuple[int, Derivatives, bool], tuple[Callable[..., Any], tuple[np.ndarray, ...]]]:
         return {}
 
     def _trajectories(self, groups: np.ndarray) -> np.ndarray:
@@ -252,9 +252,9 @@ class Problem:
             layout = self.layout if q else replace(self.layout, free=(True,) * len(self.layout.free))
             code = compiled(layout, self.stages[stage], *key[1:])
             no_trace = np.empty(0), np.empty((0, m + len(self.system.states))), np.empty((0, m * q))
-            self._code[key] = code, code.memory(), no_trace
-        code, memory, no_trace = self._code[key]
-        sums, course = np.zeros((len(values), 2 + q + q * q)), (*self._packed, self._pull, self.meter.work)
-        code.call("shoot", memory, *course, self.members, values, firsts, gains, sums, *(trace or no_trace))
+            course = *self._packed, self._pull, self.meter.work, self.members
+            self._code[key] = code.bind("shoot", code.memory(), *course), no_trace
+        (shoot, no_trace), sums = self._code[key], np.zeros((len(values), 2 + q + q * q))
+        shoot(values, firsts, gains, sums, *(trace or no_trace))
         self.meter.runs[stage] += len(values)
         return sums

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +12,18 @@ from .shooting.stages import SolverStage
 
 
 class _Accuracy(NamedTuple):
-    """The tolerance, and the most explicit and implicit steps between two rows."""
+    """The fields of `SolverStage`, with the most steps between two rows for each method."""
 
     rtol: float
     explicit_steps: int
     implicit_steps: int
+    is_rough: bool
+    floor_share: float
 
 
-_ROUGH, _EXACT = _Accuracy(1e-4, 150, 600), _Accuracy(1e-8, 3_000, 50_000)
+_ROUGH, _EXACT = _Accuracy(1e-4, 150, 600, True, 1e-6), _Accuracy(1e-8, 3_000, 50_000, False, 1e-8)
+# Sloppy problems are stiff somewhere in their ranges, and their data are far less exact than these.
+_SLOPPY_ROUGH, _SLOPPY_EXACT = _Accuracy(1e-3, 0, 400, True, 1e-4), _Accuracy(1e-6, 0, 50_000, False, 1e-6)
 _PILOT_STARTS, _PILOT_GROUPS = 16, 8
 # If more than this share of the pilot runs needs the implicit method, it is tried for all.
 _OFTEN_STIFF = 0.25
@@ -40,12 +45,19 @@ def on_solver(
     problem: Problem, rtol: float = _EXACT.rtol, max_steps: int | None = None, stiff: bool | None = None
 ) -> Problem:
     """The problem on one method, or by default on the explicit one and then the implicit one for what that loses."""
-    accuracy = _Accuracy(rtol, max_steps or _EXACT.explicit_steps, max_steps or _EXACT.implicit_steps)
-    return problem.on(_stages(problem, accuracy, (False, True) if stiff is None else (stiff,)))
+    steps = {"explicit_steps": max_steps, "implicit_steps": max_steps} if max_steps else {}
+    return problem.on(
+        _stages(problem, _EXACT._replace(rtol=rtol, **steps), (False, True) if stiff is None else (stiff,))
+    )
 
 
-def on_solvers(problem: Problem) -> tuple[Problem, Problem]:
+def on_solvers(problem: Problem, sloppy: bool = False) -> tuple[Problem, Problem]:
     """The problem on rough solvers and on exact ones. Pilot runs show its stiffness, scales and signs."""
+    if sloppy:
+        problem = replace(problem, pulls=False)
+        return problem.on(_stages(problem, _SLOPPY_ROUGH, (True,))), problem.on(
+            _stages(problem, _SLOPPY_EXACT, (True,))
+        )
     methods: tuple[bool, ...] = False, True
     rough = problem.on(_stages(problem, _ROUGH, methods))
     found = run_pilots(rough)
@@ -83,10 +95,7 @@ def run_pilots(problem: Problem, gain: float = 0.0) -> Pilots:
 
 
 def _stages(problem: Problem, accuracy: _Accuracy, methods: tuple[bool, ...]) -> list[SolverStage]:
-    """A solver limits its steps to a share of the horizon, so as not to skip a pulse in the forcing."""
-    records, horizon, is_rough = problem.records, None, accuracy is _ROUGH
-    if problem.system.uses_time:
-        span = np.add.reduceat(np.nan_to_num(records.duration, posinf=0), records.offsets[:-1]).max()
-        horizon = 2.0 ** np.floor(np.log2(span)) / (4 if is_rough else 16) if span else None
-    steps = {False: accuracy.explicit_steps, True: accuracy.implicit_steps}
-    return [SolverStage(accuracy.rtol, stiff, steps[stiff], is_rough, horizon) for stiff in methods]
+    """Only the implicit method finds steady states."""
+    rtol, explicit_steps, implicit_steps, *rest = accuracy
+    methods = (True,) if problem.layout.settles else methods
+    return [SolverStage(rtol, stiff, implicit_steps if stiff else explicit_steps, *rest) for stiff in methods]

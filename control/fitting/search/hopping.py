@@ -1,7 +1,7 @@
 """The global search for many unknowns over many decades: multistart with basin hopping, in small generations.
 
 Such costs are mostly plateaus, on which a rate is so small or so large that it no longer matters and no descent brings
-it back. So starts favour the middle of the ranges, steps are cautious, and half of each generation is made from the
+it back. So starts favour the middle of the ranges, steps are cautious, and most of each generation is made from the
 best minima so far, with some unknowns drawn anew.
 """
 
@@ -21,11 +21,12 @@ _MANY_UNKNOWNS, _MANY_DECADES = 6, 24
 _GENERATION, _ELITE, _FINALISTS = 24, 8, 3
 # Starts fill these shares of each range, around its middle.
 _WIDTHS = (0.25, 0.5, 0.25, 0.5, 1.0)
-# A descent runs in legs of this many iterations, after each of which this share of the starts goes on.
+# A descent runs in legs of this many iterations, after each of which this share of the unfinished starts goes on.
 _LEGS, _SURVIVORS = (15, 20, 40, 200), 0.5
 # A large first damping with no Marquardt scaling moves the unknowns that matter first, and leaves the others.
 _DESCENT = {"damping": 10.0, "scaling": 0.0}
-# Costs are alike within this share of the misfit.
+# As shares of the misfit: costs that are alike, the gap between two of the elite, and how near the best a start must
+# be to run its last leg.
 _ALIKE, _LEVEL, _NEAR = 2e-3, 0.03, 0.2
 # The search ends when this many starts, and as many as led to it, have not bettered the best: if fresh starts have
 # confirmed it, and otherwise.
@@ -35,10 +36,10 @@ _BUDGET = 1.5e12
 
 
 def is_sloppy(problem: Problem) -> bool:
-    """Whether this is one fit of many rates that are hardly known, as in systems biology."""
+    """Whether this is a fit of many rates that are hardly known, as in systems biology."""
     unknowns, dynamic = problem.unknowns, _dynamic(problem)
     decades = unknowns.span[dynamic & unknowns.logarithmic].sum() / np.log(10)
-    return len(problem) == 1 and dynamic.sum() >= _MANY_UNKNOWNS and decades >= _MANY_DECADES
+    return bool(dynamic.sum() >= _MANY_UNKNOWNS and decades >= _MANY_DECADES)
 
 
 def _dynamic(problem: Problem) -> np.ndarray:
@@ -121,7 +122,7 @@ class _Hopping:
 
     def finish(self, elite: Minima) -> Minima:
         starts = elite.solution.values[elite.within(0.1) & (elite.ranks() < _FINALISTS)]
-        ends = self._minimize(self.plan.exact, starts, iterations=100, tolerance=1e-8, damping=1e-4, scaling=0.0)
+        ends = self._minimize(self.plan.exact, starts, iterations=30, tolerance=1e-7, damping=1e-4, scaling=0.0)
         return ends.distinct(self.unknowns, _FINALISTS, 1e-5)
 
     def _minimize(self, problem: Problem, starts: np.ndarray, **options: float) -> Minima:

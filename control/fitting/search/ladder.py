@@ -26,6 +26,8 @@ _FEWEST_STARTS, _USUAL_STARTS, _USUAL_ROWS = 12, 64, 20_000
 _UNANIMOUS = 0.75
 # In a cohort these few groups go first. If all are benign, the others get few starts, and the best of the scouts.
 _SCOUTS, _SCOUT_STARTS, _FOLLOWER_STARTS = 4, 24, 2
+# Residuals that follow each other always favour a pulled rung. This many hits, and this share, outweigh that.
+_FEW_HITS, _GOOD_SHARE = 3, 0.125
 # Each further round doubles the starts, until there are this many or their operations pass the budget.
 _MOST_STARTS, _BUDGET = 2048, 1e10
 # How many minima of a group are finished on the exact solver: in a cohort, and in a fit of a few groups.
@@ -132,14 +134,17 @@ class _Search:
         return functools.reduce(Minima.joined, parts).distinct(self.unknowns, _FINALISTS, 1e-5)
 
     def in_doubt(self, found: Minima, groups: np.ndarray, spent: int, usual: int) -> np.ndarray:
-        """A best is trusted if most of many starts reach it, or if two do and it leaves little to explain."""
-        best, explains = found.best(), np.zeros(len(self.floors), bool)
-        hits = np.bincount(found.groups, found.hits * found.within(_SAME), len(explains))
+        """A best that leaves little to explain is trusted if a good share of the starts reach it, or if two do and no
+        rung is clearly better. Any other is trusted only if most of many starts reach it."""
+        best = found.best()
+        hits = np.bincount(found.groups, found.hits * found.within(_SAME))[best.groups]
         no_rung_is_better = best.solution.cost <= self.ceilings[best.groups].min(axis=1)
-        explains[best.groups] = no_rung_is_better & (self._unexplained(best) <= _CLEARLY)
-        searched = self.benign | (spent >= usual)
-        crowded = hits >= (max(0.9 * spent, 100) if self.thorough else max(0.5 * spent, _FEWEST_STARTS))
-        return groups[~(((hits >= 2) & explains & searched) | crowded)[groups]]
+        confirmed = hits >= np.where(no_rung_is_better, 2, max(_FEW_HITS, _GOOD_SHARE * spent))
+        trusted = confirmed & (self.benign[best.groups] | (spent >= usual)) & (self._unexplained(best) <= _CLEARLY)
+        trusted |= hits >= (max(0.9 * spent, 100) if self.thorough else max(0.5 * spent, _FEWEST_STARTS))
+        in_doubt = np.ones(len(self.benign), bool)
+        in_doubt[best.groups] = ~trusted
+        return groups[in_doubt[groups]]
 
     def _unexplained(self, best: Minima) -> np.ndarray:
         """The squared residuals, as a share of those that the mean of each output leaves."""

@@ -36,12 +36,13 @@ class Watch:
         """Whether to stop. `costs` are those of whole fits, of which the least is shown."""
         if time.monotonic() - self._begun < _QUIET_SECONDS:
             return False
-        if self._bar is None:
-            self._wake()
         if costs is not None:
             self.best = np.fmin.reduce(costs, initial=self.best)
         best = f", best {self.label} {self.factor * self.best:.7g}" if np.isfinite(self.best) else ""
-        self._bar.set_description_str(f"Fitting: {self.starts:,} starts{best}", refresh=False)
+        text = f"Fitting: {self.starts:,} starts{best}"
+        if self._bar is None:
+            self._wake(text)
+        self._bar.set_description_str(text, refresh=False)
         self._bar.update()
         return self.interrupted
 
@@ -49,11 +50,10 @@ class Watch:
         """For descents whose costs are not those of whole fits."""
         return self()
 
-    def _wake(self) -> None:
+    def _wake(self, text: str) -> None:
         from ....surrogate.support.progress import progress_bar
 
-        self._bar = progress_bar("Fitting", shown=self.shown)
-        self._bar.bar_format = "{desc} [{elapsed}]"
+        self._bar = progress_bar(text, shown=self.shown, bar_format="{desc} [{elapsed}]", miniters=1)
         is_main = threading.current_thread() is threading.main_thread()
         self._catches = is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
         if self._catches:

@@ -23,7 +23,7 @@ class Layout:
 
     The `linked` slots are the exception: each row says which unknown they hold. `censored` is by output.
     `infusions` says, for each entry of `[doses]`, how many infusions may run at once. With `settles`, some rows are
-    steady states.
+    steady states. Without `pulls`, the states are never pulled towards the data.
     """
 
     system: System
@@ -38,6 +38,7 @@ class Layout:
     censored: tuple[bool, ...]
     infusions: tuple[int, ...]
     settles: bool
+    pulls: bool
 
     @cached_property
     def columns(self) -> list[str]:
@@ -84,7 +85,7 @@ class Layout:
     @cached_property
     def can_pull(self) -> bool:
         small = len(self.outputs) * len(self.system.states) <= _MOST_PULL_TERMS
-        return small and len(self._pulled_slots) - len(self.dynamic_slots) <= _MOST_PULLED_SCALES
+        return self.pulls and small and len(self._pulled_slots) - len(self.dynamic_slots) <= _MOST_PULLED_SCALES
 
     def moving_slots(self, derivatives: Derivatives) -> list[int]:
         """Those whose sensitivities are carried along with the states."""

@@ -20,6 +20,7 @@ from ....surrogate.symbolic.graph import (
     dot,
     if_less,
     is_finite,
+    maximum,
     minimum,
     substitute,
     variable,
@@ -45,6 +46,7 @@ class State:
     between: list[Node]
     infusion_rates: list[Node]
     step: list[Node]  # The solver's next step size.
+    floors: list[Node]
 
     def smooth(self) -> list[Node]:
         """The entries that have derivatives."""
@@ -82,7 +84,7 @@ class Pass:
         self.changes = [Change(*variables(f"change{i}/", len(Change._fields))) for i in range(len(system.delays))]
         self.gain, self.released = variables("pull", 2)
         self.scales, self.positive = variables("scale", n), variables("positive", n)
-        self.state = state = _state_variables(layout, "step" in flow.program.inputs)
+        self.state = state = _state_variables(layout, flow)
         self.at_row = 1 - state.between[0] if layout.splits_rows else ONE
         self.now = _if(self.at_row, self._field("clock"), state.now[0]) if layout.splits_rows else self._field("clock")
         self.levels, self.slopes = self._inputs()
@@ -239,16 +241,25 @@ class Pass:
             "start": [self.now] * flow.system.uses_time,
         }
         inside = ONE if flow.domain is None else _if(duration, flow.domain.indicator(arguments), 1)
-        given = arguments | {"step": state.step}
+        floors = self._floors(flow, arguments["x0"])
+        given = arguments | {"step": state.step, "floor": floors}
         values = {
             old: new for group, nodes in program.inputs.items() for old, new in zip(nodes, given[group], strict=True)
         }
         program = replace(program.substituted(values), resumable=False)
         x = [_if(inside, value, math.nan) for value in program.outputs["x"][: len(self.x)]]
-        return program, replace(following, x=x, step=list(program.outputs.get("step", ())))
+        return program, replace(following, x=x, step=list(program.outputs.get("step", ())), floors=floors)
+
+    def _floors(self, flow: Flow, x: Sequence[Node]) -> list[Node]:
+        first, initial = (
+            self.at_row * self._field("first"),
+            substitute(flow.floors, dict(zip(flow.system.x, x, strict=False))),
+        )
+        kept = [_if(first, start, carried) for start, carried in zip(initial, self.state.floors, strict=True)]
+        return [stop_gradient(maximum(floor, flow.floor_share * abs(v))) for floor, v in zip(kept, x, strict=False)]
 
 
-def _state_variables(layout: Layout, keeps_step: bool) -> State:
+def _state_variables(layout: Layout, flow: Flow) -> State:
     system, splits, infusions = layout.system, int(layout.splits_rows), sum(layout.infusions)
     sizes = {
         "x": len(system.states),
@@ -259,6 +270,7 @@ def _state_variables(layout: Layout, keeps_step: bool) -> State:
         "change_cursors": len(system.delays),
         "between": splits,
         "infusion_rates": infusions,
-        "step": int(keeps_step),
+        "step": len(flow.program.inputs.get("step", ())),
+        "floors": len(flow.floors),
     }
     return State(**{name: variables(f"fit/{name}", size) for name, size in sizes.items()})

@@ -93,7 +93,9 @@ def _spread_over_lanes(slots: Sequence[int], program: Program) -> np.ndarray:
     return np.reshape([*slots, *[-1] * (lanes * width - len(slots))], (width, lanes)).T
 
 
-def _with_tangents(row: Pass, program: Program, channels: list[Node], columns: np.ndarray) -> tuple[Program, np.ndarray]:
+def _with_tangents(
+    row: Pass, program: Program, channels: list[Node], columns: np.ndarray
+) -> tuple[Program, np.ndarray]:
     """With several lanes, each column is one of a few slots, and a seed for each says which."""
     slots, smooth = program.inputs["values"], row.state.smooth()
     tangents = [variables(f"tangent{i}/", len(smooth)) for i in range(columns.shape[1])]

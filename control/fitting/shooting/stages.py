@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,6 +11,7 @@ from ....surrogate.model.domain import Domain
 from ....surrogate.model.system import System
 from ....surrogate.solver.program import adaptive_program
 from ....surrogate.solver.step_control import StepControl
+from ....surrogate.symbolic.graph import Node
 from ....surrogate.symbolic.program import Program
 from .layout import Layout
 
@@ -18,11 +20,17 @@ if TYPE_CHECKING:
 
 
 class Flow(NamedTuple):
-    """The program of a flow map of `driven_system`, and where it holds if not everywhere."""
+    """The program of a flow map of `driven_system`, and where it holds if not everywhere.
+
+    A solver's error is absolute below a floor for each state. That starts as `floors`, a graph of the starting state,
+    and rises to `floor_share` of the most that the state has been.
+    """
 
     system: System
     program: Program
-    domain: Domain | None
+    domain: Domain | None = None
+    floors: Sequence[Node] = ()
+    floor_share: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -33,12 +41,14 @@ class SolverStage:
     stiff: bool
     max_steps: int
     is_rough: bool = False
-    horizon: float | None = None
+    floor_share: float = 1e-8
 
     def flow(self, layout: Layout) -> Flow:
-        system = driven_system(layout).replace(horizon=self.horizon)
-        control = StepControl(system=system, rtol=self.rtol, atol=None, max_steps=self.max_steps, stiff=self.stiff)
-        return Flow(system, adaptive_program(control), None)
+        system, probe = driven_system(layout), layout.settles or not self.is_rough
+        control = StepControl(
+            system, self.rtol, None, self.max_steps, self.stiff, settles=layout.settles, resumed=True, probe=probe
+        )
+        return Flow(system, adaptive_program(control), None, control.floors(), self.floor_share)
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,7 +49,7 @@ def test_estimates_and_errors_are_those_of_least_squares(flow):
 def test_other_noise_reaches_its_own_optimum(case):
     counts = np.random.default_rng(0).poisson(logistic(TIMES, *TRUTH)).clip(1)
     cost, options = {
-        "log": (lambda mean: np.square(np.log(mean / counts)).sum(), {"noise": "log"}),
+        "log": (lambda mean: np.square(np.log(mean / counts)).sum(), {"noise": "log", "classical": True}),
         "poisson": (lambda mean: -stats.poisson.logpmf(counts, mean).sum(), {"noise": "poisson"}),
         "objective": (
             lambda mean: np.log1p(np.square((mean - counts) / 10)).sum(),
