@@ -19,6 +19,7 @@ from .projection import screening
 # A problem is sloppy with this many unknowns that move the states, whose ranges add up to this many decades.
 _MANY_UNKNOWNS, _MANY_DECADES = 6, 24
 _GENERATION, _ELITE, _FINALISTS = 24, 8, 3
+_OFFSPRING = 2 / 3
 # Starts fill these shares of each range, around its middle.
 _WIDTHS = (0.25, 0.5, 0.25, 0.5, 1.0)
 # A descent runs in legs of this many iterations, after each of which this share of the unfinished starts goes on.
@@ -28,9 +29,12 @@ _DESCENT = {"damping": 10.0, "scaling": 0.0}
 # As shares of the misfit: costs that are alike, the gap between two of the elite, and how near the best a start must
 # be to run its last leg.
 _ALIKE, _LEVEL, _NEAR = 2e-3, 0.03, 0.2
-# The search ends when this many starts, and as many as led to it, have not bettered the best: if fresh starts have
-# confirmed it, and otherwise.
-_PATIENCE_IF_CONFIRMED, _PATIENCE, _CONFIRMATIONS = 96, 600, 4
+# The search ends when this many starts, and as many as led to the best, have not bettered it. The first holds if a
+# good share of the fresh starts have confirmed it, and the last if its residuals still follow a pattern.
+_PATIENCE_IF_CONFIRMED, _PATIENCE, _PATIENCE_IF_PATTERNED = 72, 264, 1_500
+_FEW_CONFIRMATIONS, _CONFIRMING_SHARE = 4, 0.15
+# Residuals follow a pattern if their serial correlation is this many standard errors.
+_PATTERN = 3
 # Or after this many operations, which is a few minutes.
 _BUDGET = 1.5e12
 
@@ -49,22 +53,34 @@ def _dynamic(problem: Problem) -> np.ndarray:
 
 def hop(plan: Plan) -> Minima:
     """The best few minima of the one group."""
-    state, spent, improved_at, confirmations = _Hopping(plan), 0, 0, 0
-    elite = state.descend(np.empty((0, len(plan.exact.unknowns.names))), np.inf)
+    state, spent, improved_at, patience = _Hopping(plan), 0, 0, _PATIENCE
+    elite, fresh_costs = state.descend(state.fresh(0), np.inf), np.empty(0)
     while spent < (plan.starts or np.inf) and not plan.watch.interrupted:
-        count = min(_GENERATION, (plan.starts or np.inf) - spent)
-        offspring = state.offspring(elite, 2 * count // 3)
-        starts = np.vstack([state.fresh(count - len(offspring)), offspring])
+        count = min(_GENERATION, plan.starts - spent) if plan.starts else _GENERATION
+        offspring = state.offspring(elite, int(_OFFSPRING * count))
         spent, plan.watch.starts = spent + count, plan.watch.starts + count
-        ends = state.descend(starts, _bar(elite, 0))
-        before, elite = _bar(elite, -_ALIKE), state.distinct(elite.joined(ends))
-        if len(elite) and elite.solution.cost[0] < before:
-            improved_at, confirmations = spent, 0
-        confirmations += (ends.solution.cost[: count - len(offspring)] <= _bar(elite, _ALIKE)).sum() * bool(len(elite))
-        patience = _PATIENCE_IF_CONFIRMED if confirmations >= _CONFIRMATIONS else _PATIENCE
-        if not plan.starts and (spent - improved_at >= max(patience, improved_at) or state.work() > _BUDGET):
+        ends = state.descend(np.vstack([offspring, state.fresh(count - len(offspring))]), _bar(elite, 0))
+        fresh_costs = np.append(fresh_costs, ends.solution.cost[len(offspring) :])
+        to_beat, elite = _bar(elite, -_ALIKE), state.distinct(elite.joined(ends))
+        if _bar(elite, 0) < to_beat:
+            improved_at, is_patterned = spent, _is_patterned(plan.rough, elite.solution.values[:1])
+            patience = _PATIENCE_IF_PATTERNED if is_patterned else _PATIENCE
+        confirmed = (fresh_costs < _bar(elite, _ALIKE)).sum() >= max(
+            _FEW_CONFIRMATIONS, _CONFIRMING_SHARE * len(fresh_costs)
+        )
+        waited = spent - improved_at >= max(_PATIENCE_IF_CONFIRMED if confirmed else patience, improved_at)
+        if not plan.starts and (waited or state.work() > _BUDGET):
             break
     return state.finish(elite)
+
+
+def _is_patterned(problem: Problem, values: np.ndarray) -> bool:
+    """Whether successive residuals of an output tend to have the same sign."""
+    records = problem.records
+    outputs, rows = np.nonzero(np.isfinite(records.measured.T))
+    signs = np.sign(records.measured - problem.simulate(values, np.zeros(1, int)).fitted)[rows, outputs]
+    successive = (np.diff(outputs) == 0) & (np.diff(records.group[rows]) == 0)
+    return bool((signs[1:] * signs[:-1])[successive].sum() > _PATTERN * np.sqrt(successive.sum()))
 
 
 def _bar(elite: Minima, share: float) -> float:
@@ -122,7 +138,7 @@ class _Hopping:
 
     def finish(self, elite: Minima) -> Minima:
         starts = elite.solution.values[elite.within(0.1) & (elite.ranks() < _FINALISTS)]
-        ends = self._minimize(self.plan.exact, starts, iterations=30, tolerance=1e-7, damping=1e-4, scaling=0.0)
+        ends = self._minimize(self.plan.exact, starts, iterations=100, tolerance=1e-5, damping=1e-4, scaling=0.0)
         return ends.distinct(self.unknowns, _FINALISTS, 1e-5)
 
     def _minimize(self, problem: Problem, starts: np.ndarray, **options: float) -> Minima:

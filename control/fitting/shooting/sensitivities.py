@@ -76,7 +76,7 @@ def with_sensitivities(row: Pass, derivatives: Derivatives, may_nudge: bool) -> 
     # Nudged lanes could pass the changes of their inputs in different orders.
     if len(columns) > 1 and may_nudge and not layout.splits_rows:
         columns = np.array([-1, *moving, *[-1] * (-(len(moving) + 1) % _LANES_OF_A_REGISTER)])[:, None]
-        program, seeds = _nudged(layout, program, nodes, moving), columns.T == np.array(moving)[:, None]
+        program, seeds = _nudged(layout, program, nodes, moving), np.array(moving)[:, None] == columns.T
     else:
         program, seeds = _with_tangents(row, program, nodes, columns)
     return Sensitivities(_with_work(program, len(columns)), columns, seeds.astype(float), direct_slots)
