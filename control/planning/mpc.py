@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,17 +97,27 @@ class MPC(PlanView):
     """
 
     def __init__(self, flow: FlowMap, seed: int = 0) -> None:
-        planner, self._code = _compiled(plant_of(flow))
-        super().__init__(planner, self._code.memory(), Forecast(flow.system))
-        self._seed = seed
+        memory = _compiled(plant_of(flow)).code.memory()
+        self.__setstate__((flow, seed, memory, Forecast(flow.system)))
         self.reset()
 
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._planner.plant.flow, self._seed, self._memory, self._forecast
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        flow, self._seed, memory, forecast = state
+        planner, self._code = _compiled(plant_of(flow))
+        super().__init__(planner, memory, forecast)
+        # Kept, since finding the views would take a third of a small task's step.
+        self._given = SimpleNamespace(**{name: memory[array] for name, array in planner.given._asdict().items()})
+        self._action, self._steps = memory[planner.action], memory[planner.steps]
+
     def reset(self, seed: int | None = None) -> None:
-        """Forgets the plan and restarts the clock. The set-points stay."""
-        given, task = self._planner.given, self._planner.plant.task
+        """Forgets the plan and restarts the clock. Set-points and disturbances stay."""
+        task = self._planner.plant.task
         if self._planner.prepares:
-            self._memory[given.parameters] = theta = task.parameter_ranges.mean(axis=1)
-            self._memory[given.x] = task.draw_starts(np.random.default_rng(0), np.tile(theta, (256, 1))).mean(axis=0)
+            self._given.parameters[:] = theta = task.parameter_ranges.mean(axis=1)
+            self._given.x[:] = task.draw_starts(np.random.default_rng(0), np.tile(theta, (256, 1))).mean(axis=0)
         self._code.call("reset", self._memory, seed_value(self._seed if seed is None else seed))
 
     def solve(
@@ -123,30 +134,18 @@ class MPC(PlanView):
 
         A disturbance or a set-point is a number, or an array over the coming periods whose last value is held.
         """
-        planner, memory, system = self._planner, self._memory, self._planner.plant.system
-        given, period, window = planner.given, planner.plant.task.period, memory[planner.given.forecast]
-        memory[given.x], memory[given.parameters] = (
-            vector("x", x, system.states),
-            vector("theta", theta, system.parameters),
-        )
-        memory[given.applied] = (
-            memory[planner.action] if applied is None else vector("applied", applied, system.controls)
-        )
-        memory[given.clock] = (
-            system.t0 + float(memory[planner.steps]) * period if t is None else vector("t", t, ("t",))[0]
-        )
-        self._forecast.tell(window, disturbances, setpoints)
-        self._forecast.require_told()
-        self._code.call("step", memory)
-        self._forecast.advance(window)
-        return memory[planner.action].copy()
-
-    def __getstate__(self) -> tuple[Any, ...]:
-        return self._planner.plant.flow, self._seed, self._memory, self._forecast
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        flow, self._seed, self._memory, self._forecast = state
-        self._planner, self._code = _compiled(plant_of(flow))
+        given, plant, forecast = self._given, self._planner.plant, self._forecast
+        system = plant.system
+        given.x[:], given.parameters[:] = vector("x", x, system.states), vector("theta", theta, system.parameters)
+        given.applied[:] = self._action if applied is None else vector("applied", applied, system.controls)
+        clock = system.t0 + self._steps.item() * plant.task.period
+        given.clock[()] = clock if t is None else vector("t", t, ("t",))[0]
+        if disturbances is not None or setpoints is not None:
+            forecast.tell(given.forecast, disturbances, setpoints)
+        forecast.require_told()
+        self._code.call("step", self._memory)
+        forecast.advance(given.forecast)
+        return self._action.copy()
 
 
 class _Compiled(NamedTuple):

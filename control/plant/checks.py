@@ -1,5 +1,6 @@
 """Checks what callers pass at each step."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ def vector(what: str, value: Any, names: Sequence[str], finite: bool = True) -> 
         if isinstance(value, dict):
             value = [value[name] for name in names] if len(value) == len(names) else value
         array = np.asarray(() if value is None else value, float).ravel()
-        if len(array) == len(names) and (not finite or np.isfinite(array).all()):
+        if len(array) == len(names) and (not finite or all(map(math.isfinite, array.tolist()))):
             return array
     except (TypeError, ValueError, KeyError):
         pass
