@@ -115,7 +115,7 @@ def forward():
 def inverse():
     common.use_empty_cache()
     result, spent = timed(fit, MODEL, {"x": SEEN[:, 0], "t": SEEN[:, 1], "u": exact(SEEN)[:, 0]}, progress=False)
-    found = {"tmpinn": result.estimates, "tmpinn, on the network alone": result.network_estimates}
+    found = {"tmpinn": result.estimates, "tmpinn, on the network alone": result.search["network_estimates"]}
     compare("inverse", {name: (abs(estimates["C"] / SPEED - 1), spent) for name, estimates in found.items()})
 
 

@@ -13,7 +13,7 @@ from ..surrogate.support.errors import InputError, suggest
 from .output import free_name, panels, print_json, print_table, save_picture, write_csv
 
 if TYPE_CHECKING:
-    from ..control.fitting.field import FieldFit
+    from ..control.fitting.result import FitResult
     from ..surrogate.pde.field import Field
 
 MAX_TIMES = 20_000
@@ -61,10 +61,12 @@ def check(field: Field, as_json: bool, seed: int = 0) -> None:
         sys.exit(f"Error: the error exceeds tol = {found['tol']:g}; train again with a tighter --tol.")
 
 
-def draw_fit(result: FieldFit, name: str, as_json: bool) -> list[str]:
-    field, residuals = result.field, result.residuals()
+def draw_fit(result: FitResult, name: str, as_json: bool) -> list[str]:
+    from ..control.fitting.field import FieldSource
+
+    assert isinstance(result.source, FieldSource)
+    field, theta, residuals = result.source.problem.network, result.source.theta, result.residuals()
     model = field.system
-    theta = np.array([(result.estimates | result.fixed)[key] for key in model.parameters])
     measured = list(dict.fromkeys(residuals["output"]))
     figure, axes = panels(2 * len(measured), f"{name}: the fit{model.describe(theta)}", 2)
     x, t, values = _sampled(field, theta, model.period[1])

@@ -25,7 +25,6 @@ def command(
 ) -> None:
     """Estimate parameters and starting values from a table of measurements."""
     from ...control.fitting.fit import fit
-    from ...control.fitting.result import FitResult
     from ..reports.fit import print_fit
 
     if output is not None:
@@ -41,7 +40,7 @@ def command(
         from .. import fields
         from ..plots import fit as fit_plots
 
-        draw: Any = fit_plots.draw_fit if isinstance(result, FitResult) else fields.draw_fit
+        draw: Any = fields.draw_fit if result.search["flow"] == "field" else fit_plots.draw_fit
         report["pictures"] = draw(result, Path(model).stem, as_json)
     if as_json:
         print_json(report)

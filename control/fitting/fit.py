@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...surrogate.support.errors import InputError, shorten
 from ..uncertainty.conclusion import conclude
 from .optimum import find_optimum
 from .options import FitOptions
@@ -36,17 +35,7 @@ def fit(system: Any, data: Any = None, **options: Any) -> FitResult:
     """
     settings, model = FitOptions.from_keywords(**options), loaded(system)
     if not is_ordinary(model):
-        return _fit_field(model, data, settings)
+        from .field import fit_field
+
+        return fit_field(model, data, settings)
     return conclude(find_optimum(prepare(model, data, settings)))
-
-
-def _fit_field(model: Any, data: Any, options: FitOptions) -> Any:
-    from ...surrogate.pde.field import Field
-    from ...surrogate.pde.model import Evolution
-    from .field import fit_field
-
-    if not isinstance(model, Evolution | Field):
-        raise InputError(f"fit takes a System, a surrogate or a model file, not {shorten(model)}.")
-    if set(options.changed()) - {"seed", "progress", "reading", "classical"}:
-        raise InputError("A model with a [space] table takes only a seed and the options for reading the table.")
-    return fit_field(model, data, seed=options.seed, progress=options.progress, **options.reading)

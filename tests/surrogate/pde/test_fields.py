@@ -1,14 +1,16 @@
 """Evolution equations, against their exact solutions."""
 
 import json
+import pickle
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from reference import EXAMPLES, load
+from scipy.optimize import curve_fit
 
-from tmpinn.control import fit
+from tmpinn.control import FitResult, fit
 from tmpinn.surrogate import DomainError, InputError, Surrogate, System, train
 from tmpinn.surrogate.pde import training
 
@@ -57,6 +59,21 @@ def test_the_speed_is_recovered_from_200_exact_points(speed):
     x, t = np.random.default_rng(0).uniform([-1.5, 0], [1.5, 2], (200, 2)).T
     result = fit(load("transport"), {"t": t, "x": x, "u": transport(x, t, speed)}, progress=False)
     assert result.estimates["C"] == pytest.approx(speed, rel=1e-4)
+
+
+def test_a_fit_of_noisy_data_is_a_fit_result_with_the_error_of_the_exact_solution():
+    rng = np.random.default_rng(0)
+    x, t = rng.uniform([-1.5, 0], [1.5, 2], (200, 2)).T
+    data = {"t": t, "x": x, "u": transport(x, t, 3) + rng.normal(0, 0.01, 200)}
+    result = fit(load("transport"), data, profile=True, progress=False)
+    (speed,), ((variance,),) = curve_fit(lambda _, speed: transport(x, t, speed), t, data["u"], [3])
+    assert isinstance(result, FitResult) and result.data["rows_used"] == len(result.residuals()) == 200
+    assert result.estimates["C"] == pytest.approx(speed, abs=0.05 * variance**0.5)
+    assert result.standard_errors["C"] == pytest.approx(variance**0.5, rel=0.02)
+    assert result.intervals["profile"]["C"] == pytest.approx(result.intervals["linear"]["C"], abs=0.1 * variance**0.5)
+    assert pickle.loads(pickle.dumps(result)).residuals().equals(result.residuals())
+    data["u"] = transport(x, t, 3) * rng.normal(1, 0.1, 200) + rng.normal(0, 0.001, 200)
+    assert "spread" in fit(load("transport"), data, progress=False).rejected
 
 
 def test_the_commands(run, tmp_path):
