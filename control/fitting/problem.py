@@ -16,9 +16,10 @@ from ..data.records import Records
 from .least_squares import Evaluate, NormalEquations
 from .noise import Noise
 from .priors import Priors
+from .shooting.backward import compiled_gradient
+from .shooting.forward import compiled
 from .shooting.layout import Derivatives, Layout, first_equal, initial_formulas
 from .shooting.packing import Packed, leading_rows, overlapping_infusions, pack
-from .shooting.procedure import compiled
 from .shooting.stages import Stage
 from .unknowns import Unknowns, slot_names
 
@@ -105,6 +106,24 @@ class Problem:
         """The cost alone, with no sensitivities. It is infinite where the equations cannot be integrated."""
         cost = self._sums(values, groups * float(self.members), np.zeros(len(groups)), 0.0, "none")[:, 0]
         return np.where(np.isfinite(cost), cost, np.inf)
+
+    def gradient(self, values: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cost and half its slope by the adjoint method, which is quicker than `measure` for many unknowns."""
+        values, firsts, q = np.ascontiguousarray(values, float), groups * float(self.members), values.shape[1]
+        sums, packed = np.full((len(values), 2 + q), np.nan), self._packed
+        # Each change of a delayed input, and each end of an infusion, may take a pass of its own.
+        passes = (np.diff(self.records.offsets).max() + 1) * (1 + len(self.system.delays) + len(self.system.doses))
+        for stage in self.stages:
+            (left,) = np.isnan(sums[:, 0]).nonzero()
+            if len(left):
+                (code, shape), found = compiled_gradient(self.layout, stage), np.zeros((len(left), 2 + q))
+                batch = *packed, self._pull, self.meter.work, self.members, values[left], firsts[left], 0 * firsts[left]
+                code.call("shoot", code.memory(), *batch, found, np.empty((passes, *shape)))
+                sums[left] = found
+        if self.priors is not None:
+            cost, gradient, _ = (part * self.prior_shares for part in self.priors(values))
+            return sums[:, 0] + cost.sum(axis=1), sums[:, 2:] + gradient
+        return sums[:, 0], sums[:, 2:]
 
     def trace(self, values: np.ndarray, groups: np.ndarray, gain: float = 0.0, slopes: bool = True) -> Trace:
         """Along `rows(groups)`, whether measured or not. After a failure all is NaN."""
@@ -244,7 +263,7 @@ class Problem:
         gains: np.ndarray,
         trace: tuple[np.ndarray, ...] = (),
     ) -> np.ndarray:
-        """The sums on one stage. `trace` holds the last three arguments of `Shooting.shoot`."""
+        """The sums on one stage. `trace` holds the last three arguments of `forward.compiled`."""
         # One kernel with sensitivities serves every rung of the ladder. The others pull only where they must.
         key = stage, derivatives, self.layout.can_pull and (derivatives == "all" or bool(gains.any()))
         q, m = values.shape[1] * (derivatives != "none"), len(self.outputs)

@@ -7,19 +7,23 @@ best minima so far, with some unknowns drawn anew.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from ..least_squares import minimize
+from ..least_squares import Evaluate, minimize
 from ..problem import Problem
 from .closed_form import ClosedForm
+from .costly import by_adjoint, screening
 from .ladder import Plan
 from .minima import Minima
-from .projection import screening
 
 # A problem is sloppy with this many unknowns that move the states, whose ranges add up to this many decades.
 _MANY_UNKNOWNS, _MANY_DECADES = 6, 24
 _GENERATION, _ELITE, _FINALISTS = 24, 8, 3
 _OFFSPRING = 2 / 3
+# From this many unknowns that move the states, the adjoint repays its compilation in the finish.
+_ADJOINT_UNKNOWNS = 20
 # Starts fill these shares of each range, around its middle.
 _WIDTHS = (0.25, 0.5, 0.25, 0.5, 1.0)
 # A descent runs in legs of this many iterations, after each of which this share of the unfinished starts goes on.
@@ -116,7 +120,7 @@ class _Hopping:
 
     def descend(self, starts: np.ndarray, bar: float) -> Minima:
         """After each leg only the better part goes on, so hopeless starts cost little."""
-        ends = self._minimize(self.plan.rough, starts, iterations=_LEGS[0], tolerance=1e-5, **_DESCENT)
+        ends = self._roughly(starts, iterations=_LEGS[0], tolerance=1e-5, **_DESCENT)
         solution, going = ends.solution, np.arange(len(starts))
         for iterations in _LEGS[1:]:
             going = going[~solution.converged[going] & np.isfinite(solution.cost[going])]
@@ -124,7 +128,7 @@ class _Hopping:
             if iterations == _LEGS[-1]:
                 going = going[solution.cost[going] <= solution.cost.min(initial=bar) + _NEAR * solution.misfit[going]]
             options = {"iterations": iterations, "tolerance": 1e-6, "damping": 1e-2, "scaling": 0.0}
-            solution.put(going, self._minimize(self.plan.rough, solution.values[going], **options).solution)
+            solution.put(going, self._roughly(solution.values[going], **options).solution)
         return ends
 
     def distinct(self, minima: Minima) -> Minima:
@@ -137,12 +141,20 @@ class _Hopping:
         return minima.take(np.array(kept[:_ELITE], int))
 
     def finish(self, elite: Minima) -> Minima:
-        starts = elite.solution.values[elite.within(0.1) & (elite.ranks() < _FINALISTS)]
-        ends = self._minimize(self.plan.exact, starts, iterations=100, tolerance=1e-5, damping=1e-4, scaling=0.0)
-        return ends.distinct(self.unknowns, _FINALISTS, 1e-5)
+        starts, plan = elite.solution.values[elite.within(_NEAR / 2) & (elite.ranks() < _FINALISTS)], self.plan
+        groups, options = (
+            np.zeros(len(starts), int),
+            {"iterations": 100, "tolerance": 1e-5, "damping": 1e-4, "scaling": 0},
+        )
+        if self.dynamic.sum() >= _ADJOINT_UNKNOWNS:
+            ends = self._minimize(by_adjoint(plan.exact, plan.rough, groups), starts, **options)
+            starts = np.where(np.isfinite(ends.solution.cost)[:, None], ends.solution.values, starts)
+        return self._minimize(plan.exact.evaluator(groups), starts, **options).distinct(self.unknowns, _FINALISTS, 1e-5)
 
-    def _minimize(self, problem: Problem, starts: np.ndarray, **options: float) -> Minima:
+    def _roughly(self, starts: np.ndarray, **options: Any) -> Minima:
+        evaluate = screening(self.plan.rough, self.closed_form, np.zeros(len(starts), int))
+        return self._minimize(evaluate, starts, **options)
+
+    def _minimize(self, evaluate: Evaluate, starts: np.ndarray, **options: Any) -> Minima:
         groups = np.zeros(len(starts), int)
-        is_rough = problem is self.plan.rough
-        evaluate = screening(problem, self.closed_form, groups) if is_rough else problem.evaluator(groups)
         return Minima(minimize(evaluate, starts, self.unknowns, watch=self.plan.watch, **options), groups, groups + 1)

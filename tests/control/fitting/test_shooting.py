@@ -21,12 +21,16 @@ def problem_of(system, data, **options):
 
 
 def require_curve(problem, values, exact, step=1e-6):
-    """The outputs are `exact(*values)` wherever they are measured, and so are their slopes."""
+    """The outputs are `exact(*values)` wherever they are measured, and so are their slopes in both modes."""
     values, measured = np.array(values, float), np.isfinite(problem.records.measured)
     trace = problem.trace(values[None], FIRST)
     assert trace.fitted[measured] == approx(exact(*values), rel=1e-7, abs=1e-9)
     slopes = [(exact(*values + change) - exact(*values - change)) / (2 * step) for change in step * np.eye(len(values))]
     assert trace.slopes[measured] == approx(np.transpose(slopes), rel=1e-5, abs=1e-7)
+    residuals = exact(*values) - problem.records.measured[measured]
+    cost, gradient = problem.gradient(values[None], FIRST)
+    assert cost[0] == approx(residuals @ residuals, rel=1e-6)
+    assert gradient[0] == approx(np.array(slopes) @ residuals, rel=1e-5, abs=1e-6)
 
 
 def test_normal_equations_are_those_of_the_residuals():

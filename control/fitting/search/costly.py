@@ -1,10 +1,10 @@
-"""Normal equations for a costly model, in which a run without sensitivities comes first."""
+"""Cheaper normal equations for a model whose sensitivities are costly."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from ..least_squares import Evaluate
+from ..least_squares import Evaluate, NormalEquations
 from ..problem import Problem
 from .closed_form import ClosedForm
 
@@ -29,3 +29,20 @@ def screening(problem: Problem, closed_form: ClosedForm, groups: np.ndarray) -> 
         return sums
 
     return screened
+
+
+def by_adjoint(exact: Problem, rough: Problem, groups: np.ndarray) -> Evaluate:
+    """The exact cost and gradient, with the rough curvature, which sets the steps but not where they end."""
+
+    def evaluate(values: np.ndarray, rows: np.ndarray) -> NormalEquations:
+        equations = rough.measure(values, groups[rows])
+        equations.cost[:], equations.gradient[:] = exact.gradient(values, groups[rows])
+        (failed,) = np.nonzero(
+            np.isfinite(equations.cost) & ~np.isfinite(equations.gradient + equations.curvature[:, 0]).all(axis=1)
+        )
+        if len(failed):
+            for part, forward in zip(equations, exact.measure(values[failed], groups[rows[failed]]), strict=True):
+                part[failed] = forward
+        return equations
+
+    return evaluate
