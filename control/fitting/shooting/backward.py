@@ -1,4 +1,4 @@
-"""The gradient of the cost by the discrete adjoint method, which takes about five plain runs for any number of unknowns.
+"""The gradient of the cost by the discrete adjoint method: about five plain runs for any number of unknowns.
 
 The way forward records the state before each pass. The way back runs each pass again, in reverse mode.
 """
