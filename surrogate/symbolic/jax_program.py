@@ -29,7 +29,9 @@ def run_in_jax(program: Program, operands: Sequence[Array]) -> Array:
 
     def head(t: Array) -> tuple[list[Array], list[Array]]:
         inputs = [array[..., i] for array in (groups | {"t": t}).values() for i in range(array.shape[-1])]
-        values = evaluate(stages.head, inputs)
+        # XLA takes exponential time on a deep chain that mixes shapes, and would move a plain broadcast into it.
+        zeros = 0 * (lax.broadcasted_iota(dtype, shape, 0) + lax.broadcasted_iota(dtype, shape, 1))
+        values = evaluate(stages.head, [value + zeros for value in inputs])
         return [jnp.broadcast_to(value, shape) for value in values[:count]], values[count:]
 
     def until(carry: list[Array], t: Array) -> tuple[list[Array], Array]:
