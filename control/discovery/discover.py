@@ -120,9 +120,9 @@ def discover(
 
 
 def _on_solver(problem: Problem, stiff: bool) -> Problem:
-    """Only the states set the steps: the sensitivities to absent terms would make them several times shorter."""
+    """A state that is far below its usual size is lost in the noise, so it need not be followed to `_RTOL`."""
     stages = on_solver(problem, _RTOL, _MOST_STEPS, stiff).stages
-    return replace(problem, stages=[replace(stage, probe=False) for stage in stages])
+    return replace(problem, stages=[replace(stage, floor_share=0.1) for stage in stages])
 
 
 def _from_the_weak_form(study: Study, outputs: list[int], library: Sequence[Term], prices: np.ndarray) -> _Beginning:

@@ -159,8 +159,8 @@ def _remarks(study: Study, outcome: Outcome) -> list[str]:
     if trials.pieces > len(study.problem.records):
         rows = round(len(best.fitted) / trials.pieces)
         remarks.append(
-            f"No candidate follows the whole runs, as is usual for a chaotic or a disturbed system. "
-            f"They were judged on pieces of about {rows} rows."
+            f"The whole runs are too long to follow, as is usual for a chaotic or a disturbed system. "
+            f"The models were judged on pieces of about {rows} rows."
         )
     if best.is_correlated:
         remarks.append(

@@ -24,6 +24,9 @@ _KNOTS_IN_A_PIECE, _SHORTEST_PIECE = 4, 7
 # Joining pieces removes starting values, and raises chi-square by about 1 for each. A rise beyond that by this many
 # standard deviations shows that the models cannot follow the longer pieces, as with chaos or a disturbed system.
 _SURPRISE = 5
+# Where a piece magnifies an error in its start by more than this, as chaos does, a rival's descent may fail, and the
+# best model would seem far better than it is.
+_MOST_AMPLIFICATION = 300
 
 
 class Outcome(NamedTuple):
@@ -55,7 +58,10 @@ def search(
     first = accepted = latest = Outcome(trials, _improved(trials, trials.fit(_carried(trials, found)), tick))
     for offsets, following in itertools.pairwise([*longer, None]):
         trials = trials.cut(offsets)
-        found = sorted(trials.fit(_carried(trials, latest.candidates)), key=_score)
+        carried = _carried(trials, latest.candidates)
+        if trials.amplification(next(iter(carried.values()))) > _MOST_AMPLIFICATION:
+            break
+        found = sorted(trials.fit(carried), key=_score)
         if following is None or (found and _excess(Outcome(trials, found), first) > 0):
             found = _improved(trials, found, tick)
         latest = Outcome(trials, found)

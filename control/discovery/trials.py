@@ -100,6 +100,16 @@ class Trials:
         measured = self.problem.records.measured
         return RESOLUTION * (spreads(measured) if self.problem.noise.name == "additive" else np.ones(measured.shape[1]))
 
+    def amplification(self, values: np.ndarray) -> float:
+        """The most that a change in a piece's start grows along it, each state in units of its own spread."""
+        trace = self.problem.trace(values, np.arange(self.pieces))
+        if not np.isfinite(trace.states).all():
+            return 0.0
+        slopes = (
+            trace.slopes[..., self.starts] * spreads(trace.states) / spreads(self.problem.records.measured)[:, None]
+        )
+        return float(np.abs(slopes).max())
+
     def fit(self, starts: Mapping[Support, np.ndarray]) -> list[Candidate]:
         """Descends from the values of each support. Those that cannot be integrated are left out."""
         size, supports = len(self.problem.unknowns.names), list(starts)
