@@ -4,7 +4,6 @@ Each system has two runs of 150 rows, and both sides get the polynomials up to d
 of its settings is, so it has the advantage of knowing the answer. tmpinn has no setting.
 """
 
-import itertools
 import warnings
 
 from common import SHARED, chosen_parts, pin_to_one_core, show, show_targets, timed
@@ -40,17 +39,24 @@ def regressions(runs, t):
         yield "weak", features, np.vstack([np.asarray(weak.convert_u_dot_integral(x)) for x in arrays])
 
 
+def any_threshold_finds(wanted, features, targets, ridge):
+    """From the highest threshold down, until the model has twice as many terms as it should."""
+    for threshold in THRESHOLDS[::-1]:
+        kept = STLSQ(threshold, alpha=ridge, unbias=False).fit(features, targets).coef_ != 0
+        if (kept == wanted).all() or kept.sum() > 2 * wanted.sum():
+            return (kept == wanted).all()
+    return False
+
+
 def methods_that_find(truth, data):
     runs = [run.iloc[:, 2:].to_numpy() for _, run in data.groupby("run")]
     powers = [tuple(row) for row in pysindy.PolynomialLibrary(3).fit(runs[0]).powers_]
-    found = set()
+    wanted, found = np.array([[power in terms for power in powers] for terms in truth]), set()
     with warnings.catch_warnings(action="ignore"):
         for method, features, targets in regressions(runs, data.t.unique()):
-            for threshold, ridge in itertools.product(THRESHOLDS, RIDGES):
-                if method not in found:
-                    optimiser = STLSQ(threshold, alpha=ridge, unbias=False).fit(np.asarray(features), targets)
-                    if [{powers[i] for i in np.flatnonzero(row)} for row in optimiser.coef_] == truth:
-                        found.add(method)
+            for ridge in RIDGES:
+                if method not in found and any_threshold_finds(wanted, np.asarray(features), targets, ridge):
+                    found.add(method)
     return found
 
 

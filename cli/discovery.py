@@ -29,7 +29,7 @@ def print_discovery(result: Discovery) -> None:
         print_table([("Runners-up", "odds against"), *((_change(r), _odds(r.gap)) for r in result.runners_up)])
         print()
     if result.decided:
-        print("The data favour this model over every other that the candidate terms gave.")
+        print("The data favour this model over all the others that were tried.")
     else:
         print("The data cannot decide between this model and the first runner-up. Add runs from other starts.")
     for note in result.notes:
