@@ -1,21 +1,23 @@
 """The paper's flow maps: one step over the whole horizon, with the time as an input of the network."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from __future__ import annotations
 
-import jax
-import jax.numpy as jnp
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
 import numpy as np
-from jax import Array
 from pydantic import Field
 
-from ..model.system import System
+from ..support.document import Record
 from ..support.errors import InputError
 from ..symbolic.calculus import taylor_coefficients
 from ..symbolic.graph import Function, Node, Scalar, apply
-from ..symbolic.jax_operations import JAX
+from .dynamics import Dynamics
 from .paper_network import Weights, horner, network_series, timeless_sums
-from .scheme import MAX_ORDER, Record, Scheme
+from .scheme import MAX_ORDER, Scheme
+
+if TYPE_CHECKING:
+    from jax import Array
 
 Method = Literal["pinn", "ho-pinn", "tm-pinn", "tm-pinn-nq"]
 TAYLOR_METHODS = ("tm-pinn", "tm-pinn-nq")
@@ -47,21 +49,26 @@ class PaperScheme(Scheme):
     order: int = Field(ge=1, le=MAX_ORDER)
     network: PaperNetwork | None = None
 
-    def expand(self, system: System, h: Node) -> list[Node]:
-        nodes = self._coefficients(system, h)
+    def expand(self, dynamics: Dynamics, h: Node) -> list[Node]:
+        nodes = self._coefficients(dynamics, h)
         if self.network:
-            nodes += timeless_sums(self.network.weights(), np.array([*system.x, *system.p])).ravel().tolist()
+            nodes += timeless_sums(self.network.weights(), np.array([*dynamics.x, *dynamics.p])).ravel().tolist()
         return nodes
 
-    def evaluate(self, system: System, expansion: Sequence[Node], s: Node) -> list[Node]:
-        size, learned = len(system.x) * (self.order + 1), []
+    def evaluate(self, dynamics: Dynamics, expansion: Sequence[Node], s: Node) -> list[Node]:
+        size, learned = len(dynamics.x) * (self.order + 1), []
         if self.network:
             weights = self.network.weights()
             (learned,) = network_series(weights, np.array(expansion[size:]).reshape(weights.bias.shape), s, 0, _tanh)
         return self._states(expansion[:size], learned, s)
 
-    def advance(self, system: System, x: Array, p: Array, t: Array) -> Array:
-        """`FlowMap.advance` with the network as arrays. As thousands of scalars, XLA takes minutes to compile it."""
+    def advance(self, dynamics: Dynamics, x: Array, p: Array, t: Array) -> Array:
+        """The flow with the network as arrays. As thousands of scalars, XLA takes minutes to compile it."""
+        import jax
+        import jax.numpy as jnp
+
+        from ..symbolic.jax_operations import JAX
+
         s, inputs = t / self.step, jnp.concatenate([x, p], axis=-1)
         learned: Sequence[Array] = ()
         inputs = inputs[..., None, :] if t.ndim else inputs
@@ -71,12 +78,12 @@ class PaperScheme(Scheme):
                 sums = timeless_sums(weights, inputs)
             (output,) = network_series(weights, sums, s[..., None, None], 0, jnp.tanh)
             learned = jnp.unstack(output, axis=-1)
-        coefficients = Function([*system.x, *system.p], self._coefficients(system, self.step))
+        coefficients = Function([*dynamics.x, *dynamics.p], self._coefficients(dynamics, self.step))
         states = self._states(coefficients(jnp.unstack(inputs, axis=-1), JAX), learned, s)
         return jnp.stack(jnp.broadcast_arrays(*states), axis=-1)
 
-    def _coefficients(self, system: System, h: Scalar) -> list[Node]:
-        return [node for vector in taylor_coefficients(system.x, system.rates, self.order, h) for node in vector]
+    def _coefficients(self, dynamics: Dynamics, h: Scalar) -> list[Node]:
+        return [node for vector in taylor_coefficients(dynamics.x, dynamics.rates, self.order, h) for node in vector]
 
     def _states(self, coefficients: Sequence[Any], learned: Sequence[Any], s: Any) -> list[Any]:
         """The clock, and every state where there is no network, is the bare polynomial."""
@@ -89,20 +96,23 @@ class PaperScheme(Scheme):
     def without_network(self) -> Self:
         return self.model_copy(update={"network": None})
 
-    def require_match(self, system: System) -> None:
-        if self.centres or self.first_step or self.step != system.horizon:
+    def require_match(self, dynamics: Dynamics, horizon: float) -> None:
+        if self.centres or self.first_step or self.stretches or self.step != horizon:
             raise InputError("the paper's methods take one step over the whole horizon.")
         if self.network is None:
             return
-        n, units = len(system.states), self.hidden_units
+        n, units = dynamics.size, self.hidden_units
         nets = n if self.method in TAYLOR_METHODS else 1
-        expected = [(len(system.x) + len(system.p), nets, units), (nets, units), (nets, units), (n, units), (n,)]
+        expected = [(len(dynamics.x) + len(dynamics.p), nets, units), (nets, units), (nets, units), (n, units), (n,)]
         try:
             shapes = [array.shape for array in self.network.weights()]
         except ValueError:
             shapes = []
         if shapes != expected:
             raise InputError("the network does not fit the equations.")
+
+    def sizes(self) -> dict[str, Any]:
+        return {"hidden_units": self.hidden_units}
 
     @property
     def hidden_units(self) -> int:

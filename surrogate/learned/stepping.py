@@ -1,137 +1,132 @@
-"""Chains the steps of a scheme: as a `Program` for native code and exports, and as a scan in plain JAX."""
+"""Chains the steps of a scheme into a `Program`, from which native code, JAX and the exports all derive."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
-
-import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
 
 from ..model.arguments import ELAPSED, argument_nodes
+from ..model.schedule import Schedule
 from ..model.system import System
 from ..support.errors import InputError
-from ..symbolic.graph import ONE, ZERO, Function, Node, constant, if_less, minimum, substitute, variable, variables
-from ..symbolic.jax_operations import JAX
+from ..symbolic.graph import ONE, ZERO, Node, constant, if_less, substitute, variable, variables
 from ..symbolic.program import Program
-from .scheme import Scheme
+from .dynamics import Dynamics
+from .mesh import Carried, mesh_of, working_epsilon
+from .scheme import PolynomialScheme, Scheme, Vector
 
-LENGTH, FRACTION = variable("@h"), variable("@s")
+_LENGTH = variable("@length")
 
 
 class Stepper:
-    def __init__(self, system: System, scheme: Scheme, horizon: float) -> None:
-        self.system, self.scheme, self.horizon = system, scheme, horizon
-        self.mesh = np.array(scheme.mesh(horizon))
-        self.starts = np.cumsum(self.mesh) - self.mesh
-        self.centres = np.array(scheme.centres or [0.0] * len(system.x))
+    """The current step starts from the loop's variables `x`, which are `system.x` less the scheme's centres."""
+
+    def __init__(self, system: System, scheme: Scheme, horizon: float, needs_float64: bool = False) -> None:
+        self.system, self.scheme, self.horizon, self.needs_float64 = system, scheme, horizon, needs_float64
+        if (bool(scheme.stretches) and not system.uses_time) or (system.events and not scheme.stretches):
+            raise InputError("Its steps do not fit its switches.")
+        self.centres = scheme.centres or [0.0] * len(system.x)
         if len(self.centres) != len(system.x):
             raise InputError("Its centres do not fit its equations.")
-        self.length = LENGTH if np.ptp(self.mesh) else constant(self.mesh[0])
-        # No step follows one that ends after this. The middle of the last step is safe from rounding.
-        self._until = minimum(ELAPSED, self.starts[-1] + self.mesh[-1] / 2)
+        schedule = Schedule.of(system, epsilon=working_epsilon()) if scheme.stretches else None
+        self.dynamics, self.mesh = Dynamics.of(system, schedule), mesh_of(scheme, horizon, schedule)
+        scheme.require_match(self.dynamics, horizon)
+        self.x = variables("x", len(system.x))
+        # A length may depend on the clock at the start of the call, which a step must not take for its own clock.
+        self._length = self.mesh.length if self.mesh.length.op == "const" else _LENGTH
+        self.first = [x - centre for x, centre in zip(self.mesh.opening(system.x), self.centres, strict=True)]
+
+    def from_point(self, nodes: Sequence[Node], point: Sequence[Node]) -> Vector:
+        """A graph of the dynamics, for the current step if it starts at `point`."""
+        of_step = {_LENGTH: self.mesh.length, **self.mesh.modes}
+        return substitute(nodes, dict(zip(self.dynamics.x, point, strict=True)) | of_step)
+
+    def landed(self, end: Sequence[Node]) -> Vector:
+        """From the end of the current step to the start of the next."""
+        before = [x + centre for x, centre in zip(end, self.centres, strict=True)]
+        rows = zip(end, before, self.mesh.landing(before), self.centres, strict=True)
+        return [x + (new - old) if centre and new is not old else x if centre else new for x, old, new, centre in rows]
+
+    def expansion(self, point: Sequence[Node]) -> Vector:
+        """Of the current step, for the times within it."""
+        scheme, mesh = self.scheme, self.mesh
+        expansion = self.from_point(scheme.expand(self.dynamics, self._length), point)
+        if self._by_end_network is None or not isinstance(scheme, PolynomialScheme):
+            return expansion
+        reach = (self.horizon - mesh.last_begin) / mesh.lengths[-1]
+        own = self._whole_step(point) if math.isclose(reach, 1) else self.at(expansion, constant(reach))
+        shifts = [mesh.if_last(target - x) for target, x in zip(self._by_end_network, own, strict=True)]
+        shifts[self.dynamics.size :] = [ZERO] * self.system.uses_time
+        return scheme.bent(expansion, shifts, reach)
+
+    def at(self, expansion: Sequence[Node], s: Node) -> Vector:
+        return self.scheme.evaluate(self.dynamics, expansion, s)
+
+    def _whole_step(self, point: Sequence[Node]) -> Vector:
+        return self.from_point(self._whole_step_body, point)
 
     @cached_property
-    def expansion(self) -> list[Node]:
-        return self.scheme.expand(self.system, self.length)
+    def _whole_step_body(self) -> Vector:
+        return self.scheme.whole_step(self.dynamics, self._length)
 
     @cached_property
-    def terms(self) -> list[Node]:
-        """Stand-ins for the expansion, where it is kept for several times. Its constants need none."""
-        pairs = zip(self.expansion, variables("term", len(self.expansion)), strict=True)
-        return [node if node.op == "const" else term for node, term in pairs]
+    def _by_end_network(self) -> Vector | None:
+        if not isinstance(self.scheme, PolynomialScheme) or self.scheme.end_network is None:
+            return None
+        end = self.scheme.end_network.end(self.dynamics.centred(self.scheme.centres), constant(self.horizon))
+        return self.from_point(end, self.first)
 
-    @cached_property
-    def expand(self) -> Function:
-        """From x, p and the length of the step to its terms."""
-        varying = [node for node in self.expansion if node.op != "const"]
-        return Function([*self.system.x, *self.system.p, LENGTH], varying)
-
-    @cached_property
-    def evaluate(self) -> Function:
-        """From the terms, p and the fraction of the step to x."""
-        inputs = [*(term for term in self.terms if term.op != "const"), *self.system.p, FRACTION]
-        return Function(inputs, self.at(self.terms, FRACTION))
-
-    def at(self, expansion: Sequence[Node], s: Node) -> list[Node]:
-        return self.scheme.evaluate(self.system, expansion, s)
+    def _whole_steps(self) -> list[Carried]:
+        return [*map(Carried, self.x, self.first, self.landed(self._whole_step(self.x))), *self.mesh.loop]
 
     @cached_property
     def program(self) -> Program:
-        system, h = self.system, self.length
-        if len(self.mesh) == 1:
-            return self._program(self.at(self.expansion, ELAPSED / h))
-        x, (begin, more) = variables("x", len(system.x)), variables("loop", 2)
-        # The last step takes what time is left, so the derivative in t is right at both of its ends.
-        continues = if_less(begin + h, self._until, 1, 0)
-        s = if_less(0, continues, 1, (ELAPSED - begin) / h)
-        stepped = substitute(self.at(self.expansion, s), dict(zip(system.x, x, strict=True)))
-        loop = [*zip(x, system.x, stepped, strict=True), (begin, ZERO, begin + h), (more, ONE, continues)]
-        return self._program(x, loop, more)
+        """Whole steps up to the one that holds `t`, and only then the work for a time within a step."""
+        mesh = self.mesh
+        fraction = (ELAPSED - mesh.begin) / mesh.length
+        if not mesh.loop:
+            return self._program(self.at(self.expansion(self.first), fraction))
+        x = self.at(self.expansion(self.x), fraction)
+        return self._program(x, self._whole_steps(), mesh.is_passed(mesh.end), mesh.most_steps - 1)
+
+    @cached_property
+    def horizon_program(self) -> Program:
+        """For `t` at the horizon alone."""
+        mesh = self.mesh
+        if self._by_end_network is not None:
+            return self._program(self._by_end_network)
+        if self.scheme.stretches or not math.isclose(mesh.lengths.sum(), self.horizon, rel_tol=1e-11):
+            return self.program.substituted({ELAPSED: self.horizon})
+        if not mesh.loop:
+            return self._program(self._whole_step(self.first))
+        unfinished = if_less(mesh.begin, self.horizon - mesh.lengths[-1] / 2, 1, 0)
+        return self._program(self.x, self._whole_steps(), unfinished, mesh.most_steps)
 
     @cached_property
     def resumable_program(self) -> Program:
-        """Keeps the terms of the current step, so that further times within it cost one polynomial each."""
-        system, h = self.system, self.length
-        x, (begin, end, rate) = variables("x", len(system.x)), variables("loop", 3)
-        moved = dict(zip(system.x, x, strict=True))
-        terms, count = self.evaluate.inputs[: len(self.expand.outputs)], len(x)
-        stepped = substitute([*self.at(self.expansion, ONE), *self.expand.outputs], moved)
-        loop = [*zip(x, system.x, stepped[:count], strict=True)]
-        loop += [(term, ZERO, value) for term, value in zip(terms, stepped[count:], strict=True)]
-        loop += [(begin, ZERO, end), (end, ZERO, end + h), (rate, ZERO, 1 / h)]
-        again = if_less(0, rate, if_less(end, self._until, 1, 0), 1)
-        return self._program(self.at(self.terms, (ELAPSED - begin) * rate), loop, again, resumable=True)
+        """Keeps the expansion of the step that holds `t`, so that further times within it cost one polynomial each."""
+        mesh = self.mesh
+        if not mesh.loop:
+            point, loop = self.first, []
+        else:
+            point, loop = self.x, self._whole_steps()
+        expansion = self.expansion(point)
+        kept = variables("term", len(expansion))
+        terms = [node if node.op == "const" else term for node, term in zip(expansion, kept, strict=True)]
+        loop += [Carried(term, ZERO, node) for node, term in zip(expansion, kept, strict=True) if node.op != "const"]
+        # `end` is below any time until the first pass.
+        begin, end, rate = variables("held", 3)
+        loop += [Carried(begin, ZERO, mesh.begin), Carried(end, constant(-1e38), mesh.end)]
+        loop += [Carried(rate, ZERO, 1 / mesh.length)]
+        x = self.at(terms, (ELAPSED - begin) * rate)
+        return self._program(x, loop, mesh.is_passed(end), mesh.most_steps, resumable=True)
 
     def _program(
-        self,
-        x: Sequence[Node],
-        loop: Sequence[tuple[Node, Node, Node]] = (),
-        again: Node = ZERO,
-        resumable: bool = False,
+        self, x: Vector, loop: Sequence[Carried] = (), again: Node = ZERO, passes: int = 0, resumable: bool = False
     ) -> Program:
-        if self.length is LENGTH:
-            loop = [*loop, (LENGTH, constant(self.mesh[0]), minimum(LENGTH * self.scheme.growth, self.scheme.step))]
+        states = [value + centre for value, centre in zip(x[: self.dynamics.size], self.centres, strict=False)]
+        if self.scheme.stretches:
+            # More switches than any point of the domain has must not give a state from too early a time.
+            states = [value * if_less(0, again, math.nan, ONE) for value in states]
         carry, start, update = ([row[i] for row in loop] for i in range(3))
-        centres = self.centres.tolist()
-        centred = {node: node - centre for node, centre in zip(self.system.x, centres, strict=True)}
-        start, x = substitute(start, centred), substitute(x, centred)
-        outputs = {"x": [x[i] + centres[i] for i in range(len(self.system.states))]}
-        passes = len(self.mesh) if loop else 0
-        return Program(argument_nodes(self.system), outputs, carry, start, update, again, passes, resumable)
-
-    def advance(self, x: Array, p: Array, t: Array) -> Array:
-        if not self.centres.any():
-            return self._scan(x, p, t)
-        centres = jnp.asarray(self.centres, x.dtype)
-        return self._scan(x - centres, p, t) + centres
-
-    def _scan(self, x: Array, p: Array, t: Array) -> Array:
-        """Each variable is an array of its own, which XLA fuses best."""
-        shape, dtype = x.shape[:-1], x.dtype
-        states, fixed = tuple(jnp.moveaxis(x, -1, 0)), tuple(jnp.moveaxis(p, -1, 0))
-        starts, mesh = jnp.asarray(self.starts, dtype), jnp.asarray(self.mesh, dtype)
-
-        def run(function: Function, *values: Any) -> tuple[Array, ...]:
-            return tuple(jnp.asarray(value, dtype) for value in function(values, JAX))
-
-        def step(states: tuple[Array, ...], h: Array, s: Any) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
-            terms = tuple(jnp.broadcast_to(term, shape) for term in run(self.expand, *states, *fixed, h))
-            return tuple(jnp.broadcast_to(value, shape) for value in run(self.evaluate, *terms, *fixed, s)), terms
-
-        def scan(body: Any, rows: tuple[Array, ...]) -> Any:
-            if len(self.mesh) > 1:
-                return lax.scan(lambda carry, row: body(carry, *row), states, rows)
-            last, kept = body(states, *(row[0] for row in rows))
-            return last, [term[None] for term in kept]
-
-        last = jnp.sum(t[..., None] > starts[1:], axis=-1)
-        fraction = (t - starts[last]) / mesh[last]
-        if t.ndim == 0:
-            index = jnp.arange(len(mesh))
-            fractions = jnp.where(index == last, fraction, index < last)
-            final, _ = scan(lambda states, h, s: (step(states, h, s)[0], ()), (mesh, fractions))
-            return jnp.stack(final, axis=-1)
-        _, terms = scan(lambda states, h: step(states, h, 1.0), (mesh,))
-        at_times = run(self.evaluate, *(term[last] for term in terms), *fixed, fraction.reshape(-1, *[1] * len(shape)))
-        return jnp.moveaxis(jnp.stack([jnp.broadcast_to(v, (len(t), *shape)) for v in at_times], axis=-1), 0, -2)
+        inputs = argument_nodes(self.system)
+        return Program(inputs, {"x": states}, carry, start, update, again, passes, resumable, self.needs_float64)

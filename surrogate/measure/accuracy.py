@@ -1,36 +1,14 @@
-"""What `tol` means, and the errors that are measured and stored with a surrogate."""
+"""The errors of trajectories, on the scale of `tol`."""
 
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import Field
 
-from ..learned.scheme import Record
+from ..learned.report import PROMISED_SHARE
 
-PROMISED_SHARE = 0.99
 SPAN_TRAJECTORIES = 1_000
 # Stands for an infinite or undefined error, which JSON cannot hold.
 DIVERGED = 1e30
-
-
-class Report(Record):
-    """A trajectory's error is its worst over time and states, each state's divided by its entry in `spans`.
-
-    `error`, `without_network` and `float32` are what 99% of the fresh trajectories stay within.
-    `mae` and `rmse` are in the states' own units. `tol` is None where nothing was promised.
-    """
-
-    tol: float | None
-    error: float
-    median: float
-    worst: float
-    mae: float
-    rmse: float
-    without_network: float
-    float32: float
-    spans: tuple[Annotated[float, Field(gt=0)], ...]
-    trajectories: int
-    seed: int
 
 
 def spans_of(states: np.ndarray) -> np.ndarray:
@@ -47,7 +25,13 @@ def deviations(states: Any, exact: np.ndarray) -> np.ndarray:
 
 
 def trajectory_errors(states: Any, exact: np.ndarray, spans: Any) -> np.ndarray:
-    return np.minimum((deviations(states, exact).max(axis=1) / spans).max(axis=1), DIVERGED)
+    return np.minimum((peak_deviations(states, exact) / spans).max(axis=1), DIVERGED)
+
+
+def peak_deviations(states: Any, exact: np.ndarray) -> np.ndarray:
+    """The largest over time, as `(trajectory, state)`."""
+    # NumPy reduces a middle axis slowly when the last is short.
+    return np.asarray(np.ascontiguousarray(deviations(states, exact).swapaxes(1, 2)).max(axis=2))
 
 
 def quantile(errors: np.ndarray, share: float = PROMISED_SHARE) -> float:

@@ -1,4 +1,4 @@
-"""Measures a surrogate afresh: its error, its gradients, its error estimate and its speed."""
+"""Measures a surrogate afresh: its error, its worst case, its gradients, its error estimate and its speed."""
 
 import timeit
 from collections.abc import Callable
@@ -6,21 +6,24 @@ from typing import Any
 
 import numpy as np
 
+from ..learned.report import PROMISED_SHARE, WORST_MULTIPLE, Report
 from ..learned.surrogate import Surrogate
 from ..solver.solver import Solver
-from ..support.devices import float64
 from ..support.errors import InputError
-from ..training.validation import Validation
-from .accuracy import PROMISED_SHARE, check_times, quantile, spans_of, trajectory_errors
+from .accuracy import DIVERGED, check_times, quantile, spans_of, trajectory_errors
+from .error_estimate import estimate_error
+from .independent import ends_by_scipy
 from .sampling import Rows, as_call, draw, take
+from .validation import Validation
 
 _GRADIENT_TRAJECTORIES = 200
-_DIFFRAX_TRAJECTORIES = 32
+_SCIPY_TRAJECTORIES = 16
 _TIMED_TRAJECTORIES = 4_096
 _MAX_VALUES = 5e7
 
 
 def check(phi: Surrogate, trajectories: int, seed: int) -> dict[str, Any]:
+    """`fault` is None if the promise holds, and else says why it does not."""
     if trajectories < 100:
         raise InputError("A check needs at least 100 trajectories.")
     stepper, tol = phi.stepper, phi.report.tol if phi.report else None
@@ -28,29 +31,67 @@ def check(phi: Surrogate, trajectories: int, seed: int) -> dict[str, Any]:
     rng = np.random.default_rng(seed)
     solver = Solver(phi.system, rtol=max(min(1e-3 * (tol or 1), 1e-9), 1e-13))
     count = int(np.clip(_MAX_VALUES / trajectories / len(phi.system.states), 16, 150))
-    validation = Validation(
-        solver, phi.domain, check_times(stepper.horizon, stepper.mesh[0] / 8, count), trajectories, rng
-    )
+    times = check_times(stepper.horizon, stepper.mesh.lengths[0] / 8, count)
+    validation = Validation(solver, phi.domain, times, trajectories, rng)
     spans = np.array(phi.report.spans) if phi.report else spans_of(validation.exact)
     report = validation.report(phi.scheme, spans, tol, seed)
     errors = trajectory_errors(validation.states(phi.scheme), validation.exact, spans)
-    allowed = (1 - PROMISED_SHARE) * len(errors)
-    some = slice(_DIFFRAX_TRAJECTORIES)
-    # The reference and the surrogate go through one code generator. Diffrax shares none of it.
-    with float64():
-        independent = solver(t=validation.times, **as_call(take(validation.rows, some)))
-    doubt = float(trajectory_errors(independent, validation.exact[some], spans).max())
+    doubt = _doubt(phi, validation, spans)
+    fault = None if tol is None else _fault(phi, report, errors, doubt, validation)
     return {
         **phi.summary(),
         **report.model_dump(),
-        # More misses than chance explains, by three standard deviations.
-        "passed": tol is None or bool((errors > tol).sum() <= allowed + 3 * allowed**0.5 and doubt <= tol),
+        "passed": fault is None,
+        "fault": fault,
+        "reference_against_scipy": doubt,
         "reference_against_diffrax": doubt,
         "network_gain": report.without_network / max(report.error, 1e-300),
         "gradient_error": _gradient_errors(phi, solver, take(validation.rows, slice(_GRADIENT_TRAJECTORIES)), spans),
         "estimate": _coverage(phi, validation, errors) if phi.report else None,
         "speed": _speed(phi, solver, draw(phi.domain, _TIMED_TRAJECTORIES, rng), spans),
     }
+
+
+def _doubt(phi: Surrogate, validation: Validation, spans: np.ndarray) -> float:
+    """How far the reference is from SciPy. The reference and the surrogate go through one code generator."""
+    some, summary = slice(_SCIPY_TRAJECTORIES), phi.summary()
+    stiff = summary.get("base") == "rosenbrock" or summary["method"] != "default"
+    rows, horizon = take(validation.rows, some), phi.stepper.horizon
+    ends = ends_by_scipy(phi.system, rows, horizon, max(validation.solver.rtol / 10, 1e-13), spans, stiff)
+    return float(trajectory_errors(ends[:, None], validation.exact[some, -1:], spans).max())
+
+
+def _fault(phi: Surrogate, report: Report, errors: np.ndarray, doubt: float, validation: Validation) -> str | None:
+    tol, stored = report.tol or DIVERGED, phi.report or report
+    if doubt > tol:
+        return (
+            f"Solver and SciPy differ by {doubt:.2g}, so there is no reference to check tol = {tol:g} against. "
+            "The equations may be too sensitive for it: loosen tol, or shorten the horizon."
+        )
+    # More misses than chance explains, by three standard deviations.
+    expected = (1 - PROMISED_SHARE) * len(errors)
+    if (errors > tol).sum() > expected + 3 * expected**0.5:
+        return f"{np.mean(errors > tol):.1%} of the trajectories exceed tol = {tol:g}, and 1% may. Train again."
+    if report.worst > WORST_MULTIPLE * tol:
+        peaks = validation.peaks
+        values = [
+            f"{name} = {value:.4g}"
+            for group, row in take(peaks.rows, peaks.errors.argmax()).items()
+            for name, value in zip(phi.domain.ranges[group], row, strict=True)
+        ]
+        cause = " This file was trained with no search for its worst case." * (stored.worst_float32 is None)
+        return (
+            f"The error reaches {report.worst:.2g}, more than {WORST_MULTIPLE} times tol = {tol:g}, at "
+            f"{', '.join(values[:12])}{', ...' * (len(values) > 12)}.{cause} "
+            f"Train again{'' if cause else ' with a tighter tol'}."
+        )
+    # Twice the promise, since the float32 figures vary from sample to sample as the others do.
+    if not stored.needs_float64 and max(report.float32, (report.worst_float32 or 0) / WORST_MULTIPLE) > 2 * tol:
+        return (
+            f"tol = {tol:g} holds only in float64: float32 gives {report.float32:.2g}, and {report.worst_float32:.2g} "
+            "at worst. Train again, so that calls work in float64."
+        )
+    return None
 
 
 def _gradient_errors(phi: Surrogate, solver: Solver, rows: Rows, spans: np.ndarray) -> dict[str, dict[str, float]]:
@@ -71,7 +112,7 @@ def _gradient_errors(phi: Surrogate, solver: Solver, rows: Rows, spans: np.ndarr
 
 
 def _coverage(phi: Surrogate, validation: Validation, errors: np.ndarray) -> dict[str, float]:
-    estimates = phi.error_estimate(**as_call(validation.rows))
+    estimates = estimate_error(phi, t=phi.stepper.horizon, **as_call(validation.rows))
     # Below this the reference is no better than the surrogate.
     floor = 10 * validation.solver.rtol
     ratios = np.maximum(estimates, floor) / np.maximum(errors, floor)

@@ -129,8 +129,8 @@ def _fault(system: System, row: Rows, states: np.ndarray) -> tuple[str, str]:
 
 def require_predictable(
     solver: FlowMap, domain: Domain, rows: Rows, times: np.ndarray, spans: np.ndarray, tol: float
-) -> float:
-    """Gives how much a relative change of the start grows, on the scale of the spans."""
+) -> None:
+    """Measures how much a relative change of the start grows, on the scale of the spans."""
     solve = solver.compile()
     low, high = np.array(list(domain.ranges["x0"].values())).T
     # Each start moves by a share of itself, as in rounding, so that a tiny state which grows is no chaos.
@@ -147,4 +147,3 @@ def require_predictable(
             f"so that rounding alone breaks tol. Shorten the horizon to about {times[when] / 2:.2g} and chain calls, "
             f"or {suspects(domain, rows, worst[:, -1] > limit)}."
         )
-    return quantile(worst[:, -1], 0.98)

@@ -5,48 +5,69 @@ from typing import Literal
 import numpy as np
 
 from ..model.domain import Domain
+from ..model.ranges import from_unit, is_wide
 
 # For the groups x0, theta, u and start: one row for each trajectory.
 Rows = dict[str, np.ndarray]
-Style = Literal["uniform", "origin", "scales", "traces"]
-_WIDE = 30
+Style = Literal["uniform", "origin", "scales", "traces", "corners"]
+GROUPS = ("x0", "theta", "u", "start")
+# A trace is down to this share of its range: one case in ten million people.
+_LEAST_TRACE = 1e-7
+
+
+def edges(domain: Domain) -> np.ndarray:
+    """The low and the high edge of every variable of a row."""
+    return np.reshape([edge for group in GROUPS for edge in domain.ranges[group].values()], (-1, 2)).T
+
+
+def as_rows(domain: Domain, points: np.ndarray) -> Rows:
+    ends = np.cumsum([len(domain.ranges[group]) for group in GROUPS])
+    return dict(zip(GROUPS, np.split(points, ends[:-1], axis=1), strict=True))
+
+
+def as_points(rows: Rows) -> np.ndarray:
+    return np.hstack([rows[group] for group in GROUPS])
 
 
 def draw(domain: Domain, count: int, rng: np.random.Generator, style: Style = "uniform") -> Rows:
     """`origin` starts the clock at its lowest, and `scales` is log-uniform over wide ranges.
 
     `traces` also makes states that may start at 0 tiny at random, like the first case of an epidemic.
+    `corners` gives every corner, or a random choice where they are too many, and then points on edges and faces.
     """
-    rows = {}
-    for group, ranges in domain.ranges.items():
-        if group == "t":
-            continue
-        low, high = np.reshape(list(ranges.values()), (-1, 2)).T
-        share = rng.random((count, len(low)))
-        values = low + share * (high - low)
-        if style == "origin" and group == "start":
-            values[:] = low
-        if style in ("scales", "traces"):
-            wide = _is_wide(low, high)
-            values[:, wide] = low[wide] * (high[wide] / low[wide]) ** share[:, wide]
-        if style == "traces" and group == "x0":
-            tiny = (low == 0) & (rng.random(share.shape) < 0.5)
-            values = np.where(tiny, high * 1e-7**share, values)
-        rows[group] = values
+    low, high = edges(domain)
+    unit = rng.random((count, len(low)))
+    if style == "corners":
+        unit = _on_boundary(unit, rng)
+    rows = as_rows(domain, from_unit(unit, low, high, is_wide(low, high) & (style in ("scales", "traces"))))
+    states = len(domain.ranges["x0"])
+    if style == "origin":
+        rows["start"][:] = low[-1]
+    if style == "traces":
+        tiny = (low[:states] == 0) & (rng.random((count, states)) < 0.5)
+        rows["x0"] = np.where(tiny, high[:states] * _LEAST_TRACE ** unit[:, :states], rows["x0"])
     return rows
 
 
-def _is_wide(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    return (low > 0) & (high > _WIDE * low) | (high < 0) & (low < _WIDE * high)
+def _on_boundary(unit: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    count, size = unit.shape
+    corners = rng.integers(2, size=unit.shape)
+    exact = min(2**size, count // 2)
+    if exact == 2**size:
+        corners[:exact] = np.arange(exact)[:, None] >> np.arange(size) & 1
+    # One variable is free on an edge, and up to half of them on a face.
+    free = rng.random(unit.shape) < rng.random((count, 1)) ** 2 / 2
+    free[np.arange(count), rng.integers(size, size=count)] = True
+    free[:exact] = False
+    return np.where(free, unit, corners)
 
 
 def styles(domain: Domain) -> list[Style]:
     """The ways of drawing that differ on this domain."""
-    low, high = np.array([r for ranges in domain.ranges.values() for r in ranges.values()]).T
-    found: list[Style] = ["uniform"]
+    found: list[Style] = ["uniform", "corners"]
     if domain.ranges["start"]:
         found.append("origin")
-    if _is_wide(low, high).any():
+    if is_wide(*edges(domain)).any():
         found.append("scales")
     if any(low == 0 < high for low, high in domain.ranges["x0"].values()):
         found.append("traces")

@@ -1,72 +1,67 @@
-"""The families of steps that the search chooses from, with cheap forecasts of their error and cost."""
+"""The families of steps that the search chooses from, and a model of what they cost."""
 
-import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
-from ..learned.scheme import MAX_STEPS
-from ..learned.stepping import LENGTH
+from ..learned.dynamics import Dynamics
+from ..learned.scheme import MAX_STEPS, PolynomialScheme
+from ..learned.stage_model import StageModel
+from ..learned.stage_network import StageNetwork
 from ..learned.taylor_model import TaylorModel
-from ..model.system import System
-from ..symbolic.graph import Node, constant, dependents, ordered
-from .gates import capped, constant_gates
+from ..symbolic.graph import Node, constant, dependents, ordered, variable
 from .pilot import Pilot
-from .residuals import StepLoss, Steps, step_errors
 
 # In fused multiply-adds of a vectorised kernel. Other functions go through the C library.
-_PRICES = {"neg": 0, "add": 1, "sub": 1, "mul": 1, "less": 2, "floor": 2, "div": 5, "inv0": 7, "sqrt": 5, "rsqrt": 5}
-_PRICES |= {"sin": 14, "cos": 14, "exp": 14, "log": 20, "tanh": 25, "pow": 40}
-_LIBRARY_PRICE = 200
-_GRID = sorted({round(1.5**k) for k in range(23)} | {4, MAX_STEPS - 100})
+_COSTS = {"neg": 0, "add": 1, "sub": 1, "mul": 1, "less": 2, "floor": 2, "div": 5, "inv0": 7, "sqrt": 5, "rsqrt": 5}
+_COSTS |= {"sin": 14, "cos": 14, "tan": 33, "exp": 14, "log": 20, "tanh": 25, "pow": 40}
+_LIBRARY_COST = 200
+_LOOP_COST = 4
+_LENGTH = variable("@length")
+# A design's cost is the mean of a call at one time and a path of twice this many.
+_OUTPUT_TIMES = 10
+# The stages of a step, and its mixes for the times within it. Longer steps need fewer stages in all, but more mixes.
+_STAGES_AND_MIXES = ((10, 3), (8, 2), (6, 2), (5, 1), (4, 1), (3, 1), (2, 0))
+# An explicit step is stable up to about this many time constants for each stage or order.
+_STABLE_PER_STAGE = 0.8
+# Beyond this many time constants in the horizon, Rosenbrock steps may win.
+STIFF = 50
 
 
-def price(system: System, outputs: Sequence[Node]) -> float:
+def cost_of(dynamics: Dynamics, outputs: Sequence[Node]) -> float:
     """The work of one step. What depends on the parameters alone is done once, and is left out."""
     order = ordered(outputs)
-    moving = dependents(order, [*system.x, LENGTH])
+    moving = dependents(order, [*dynamics.x, _LENGTH])
     nodes = [node for node in order if node.args and node in moving]
     fused = sum(node.op in ("add", "sub") and any(arg.op == "mul" for arg in node.args) for node in nodes)
-    return sum(_PRICES.get(node.op, _LIBRARY_PRICE) for node in nodes) - fused + 4
-
-
-def _round_up(length: float) -> float:
-    """To 11 bits, so that float32 adds steps without rounding."""
-    mantissa, exponent = math.frexp(length * (1 - 1e-12))
-    return max(math.ldexp(math.ceil(mantissa * 2048) / 2048, exponent), length)
-
-
-@dataclass(frozen=True)
-class Size:
-    """A network. `hope` is how much better than constant gates it may be, until one has been tried."""
-
-    features: int
-    width: int
-    hope: float
-
-
-SIZES = (Size(2, 2, 1.5), Size(4, 4, 8), Size(6, 8, 30))
+    return sum(_COSTS.get(node.op, _LIBRARY_COST) for node in nodes) - fused + _LOOP_COST
 
 
 class Family:
-    """A base, an order and the terms of a remainder, at any resolution: the horizon over the longest step.
+    """One kind of step, at any resolution: the horizon over the longest step.
 
-    With `grading`, steps start short enough for the fastest transient and grow.
+    With `grading`, steps start short enough for the fastest transient and grow. Families that `lead` differ in what
+    they can do at all, and compete from the start. The others are tried only against a design that has passed.
     """
 
-    def __init__(self, pilot: Pilot, pattern: TaylorModel, grading: float | None = None) -> None:
-        self.pilot, self.grading, self.stiff = pilot, grading, pattern.base == "rosenbrock"
-        self.pattern = pattern.model_copy(update={"centres": pilot.centres})
-        self.forecast_at = functools.cache(self._forecast_at)
-        # Beyond its region of stability, a polynomial can be accurate in one step and explode in many.
-        self.coarsest = 1 if self.stiff else max(1, int(pilot.mean_rate * pilot.horizon / (2.5 + 0.6 * pattern.order)))
-        self.slope = pattern.order + 1 if pilot.system.is_smooth and not self.stiff else 2.5
+    def __init__(
+        self, pilot: Pilot, pattern: StageModel | TaylorModel, lead: bool, grading: float | None = None
+    ) -> None:
+        self.pilot, self.lead, self.grading = pilot, lead, grading
+        self.pattern = pattern.model_copy(update={"centres": pilot.centres, "stretches": pilot.stretches})
+        self.base, self.implicit = pattern.base, pattern.base == "rosenbrock"
+        self.stages = len(pattern.network.weights) if isinstance(pattern, StageModel) else 0
+        depth = self.stages or pattern.order
+        # The error falls as this power of the resolution.
+        self.slope = min(self.stages, 6) or pattern.order + 1 if pilot.is_smooth and not self.implicit else 2.5
+        time_constants = 0 if self.implicit else pilot.mean_rate * pilot.horizon
+        self.coarsest = max(1, int(time_constants / (1 + _STABLE_PER_STAGE * depth)))
+        # Each stage or order covers about 0.2 time constants at the usual tol, until only stability matters.
+        usual = min(time_constants / (0.2 * depth), 4 + 1.5 * self.coarsest) * (1e-4 / pilot.tol) ** (1 / self.slope)
+        self.first_guess = 6 if self.implicit else max(self.coarsest, round(usual))
 
-    def scheme(self, resolution: int) -> TaylorModel:
-        step = _round_up(self.pilot.horizon / resolution)
+    def scheme(self, resolution: int) -> PolynomialScheme:
+        step = self.pilot.horizon / resolution
         if not self.grading:
             return self.pattern.model_copy(update={"step": step})
         coarseness = min(self.grading / resolution, 4)
@@ -75,92 +70,65 @@ class Family:
 
     def count(self, resolution: int) -> int:
         """About the number of steps."""
-        if not self.grading:
-            return resolution
-        scheme = self.scheme(resolution)
-        return resolution + round(math.log(scheme.step / (scheme.first_step or scheme.step), scheme.growth))
+        ramp = 0
+        if self.grading:
+            scheme = self.scheme(resolution)
+            ramp = round(math.log(scheme.step / (scheme.first_step or scheme.step), scheme.growth))
+        return resolution + ramp * max(1, self.pilot.stretches - 2) + self.pilot.stretches // 2
 
-    def fits(self, resolution: int) -> bool:
-        return self.count(resolution) <= _GRID[-1]
+    def cost(self, resolution: int) -> float:
+        whole, expansion, output = self._costs
+        return self.count(resolution) * (whole + expansion) / 2 + _OUTPUT_TIMES * output
 
-    @cached_property
-    def grid(self) -> list[int]:
-        """The resolutions at which forecasts are worked out."""
-        return [point for point in _GRID if self.fits(point)]
+    def horizon_cost(self, resolution: int) -> float:
+        return self.count(resolution) * self._costs[0]
 
-    @cached_property
-    def loss(self) -> StepLoss:
-        return StepLoss(self.pilot.system, self.pattern, self.pilot.exact if self.stiff else None)
-
-    def sample(self, resolution: int, rows: np.ndarray) -> tuple[Steps, np.ndarray]:
-        mesh = np.array(self.scheme(resolution).mesh(self.pilot.horizon))
-        steps = self.pilot.steps(mesh, rows)
-        return steps, self.loss.triangles(steps, math.sqrt(resolution))
-
-    def _forecast_at(self, resolution: int) -> float:
-        """For hard trajectories, the sum of the errors of the steps under constant gates, in multiples of tol."""
-        _, triangles = self.sample(resolution, np.resize(self.pilot.hard, max(200, 1_200 // len(self.pilot.spans))))
-        usable = np.isfinite(triangles).all(axis=(1, 2))
-        if usable.mean() < 0.95:
-            return 1e30
-        gates, triangles = constant_gates(triangles[usable]), triangles[usable]
-        errors = step_errors(capped(triangles, step_errors(triangles, gates)), gates)
-        return math.sqrt(np.square(errors).mean() / resolution) * self.count(resolution) / self.pilot.tol + 1e-30
-
-    def forecast(self, resolution: int) -> float:
-        above = next(i for i, point in enumerate(self.grid) if point >= resolution or point == self.grid[-1])
-        points = self.grid[above - (self.grid[above] > resolution) : above + 1]
-        return math.exp(np.interp(math.log(resolution), np.log(points), np.log([*map(self.forecast_at, points)])))
-
-    def resolution_for(self, allowed: float, hint: int, most: float) -> int | None:
-        """The least resolution, up to `most`, whose forecast is within `allowed`."""
-        grid = [point for point in self.grid if 1.5 * point >= self.coarsest]
-        if not grid or self.coarsest > min(most, grid[-1]):
-            return None
-        i = min(sum(point < min(hint, most) for point in grid), len(grid) - 1)
-        while self.forecast_at(grid[i]) > allowed:
-            if grid[i] >= most or i + 1 == len(grid):
-                return None
-            i += 1
-        while i and self.forecast_at(grid[i - 1]) <= allowed:
-            i -= 1
-        between = np.unique(np.linspace(grid[max(i - 1, 0)], grid[i], 16).round()).astype(int).tolist()
-        return max(
-            self.coarsest, next(point for point in between if point == grid[i] or self.forecast(point) <= allowed)
-        )
+    def finest_within(self, cost: float) -> int:
+        """The highest resolution that costs no more and has few enough steps, or 0."""
+        low, high = 0, MAX_STEPS
+        while high - low > 1:
+            middle = (low + high) // 2
+            affordable = self.count(middle) < 0.99 * MAX_STEPS and self.cost(middle) <= cost
+            low, high = (middle, high) if affordable else (low, middle)
+        return low
 
     @cached_property
-    def _base_price(self) -> float:
-        system = self.pilot.system
-        coefficients, directions = self.pattern.parts(system, LENGTH if self.grading else constant(0.1))
-        vectors = [*coefficients, *(directions[j] for _, j in self.pattern.terms)]
-        sums = len(system.states) * (len(coefficients) + 1 + len(self.pattern.terms))
-        return price(system, [node for vector in vectors for node in vector]) + sums
-
-    def step_price(self, size: Size) -> float:
-        return self._base_price + size.width * (size.features + len(self.pattern.terms) + 7) + 20 * bool(self.grading)
+    def _costs(self) -> tuple[float, float, float]:
+        """Of a whole step, of a step's expansion, and of one time within it."""
+        dynamics, h = self.pilot.dynamics, _LENGTH if self.grading or self.pilot.stretches else constant(0.1)
+        scheme = _with_generic_weights(self.pattern)
+        expansion = scheme.expand(dynamics, h)
+        return cost_of(dynamics, scheme.whole_step(dynamics, h)), cost_of(dynamics, expansion), len(expansion)
 
 
-def _taylor(order: int, probe: bool) -> TaylorModel:
-    terms = [(order + k, j) for k in (1, 2) for j in range(3)]
-    return TaylorModel(order=order, step=1, probe=(order + 1) / (order + 2) if probe else None, terms=terms)
+def _with_generic_weights(scheme: PolynomialScheme) -> PolynomialScheme:
+    """Untrained weights are 0 in places, which would fold work away."""
+    if isinstance(scheme, TaylorModel):
+        return scheme.model_copy(update={"gates": [0.3] * len(scheme.terms)})
+    assert isinstance(scheme, StageModel)
+    mixes = [[[0.3 + j + 0.1 * i] for i in range(len(mix))] for j, mix in enumerate(scheme.network.mixes)]
+    return scheme.model_copy(update={"network": scheme.network.model_copy(update={"mixes": mixes})})
 
 
 def families(pilot: Pilot) -> list[Family]:
-    system, stiffness = pilot.system, pilot.peak_rate * pilot.horizon
-    large = len(ordered(system.rates)) > 150
-    if not system.is_smooth:
-        patterns = [_taylor(order, True) for order in ((3,) if large else (2, 3, 5))]
-    elif large:
-        patterns = [_taylor(order, True) for order in (4, 6)]
-    else:
-        orders = (4, 6, 8, 10, 12) if pilot.tol < 1e-6 else range(2, 9)
-        patterns = [_taylor(order, probe) for probe in (True, False) for order in orders if probe or order > 2]
-    found = [Family(pilot, pattern) for pattern in patterns]
+    shared, stiffness = [0] * len(pilot.system.x), pilot.peak_rate * pilot.horizon
+    staged = [StageModel(step=1, network=StageNetwork.untrained(n, shared, mixes=k)) for n, k in _STAGES_AND_MIXES]
+    # One short step may cover a horizon of few time constants.
+    first = 4 if stiffness < 0.6 else 6 if stiffness < 1.5 else 10
+    found = [Family(pilot, pattern, lead=len(pattern.network.weights) == first) for pattern in staged]
     if pilot.peak_rate > 3 * pilot.mean_rate and stiffness > 20:
-        found += [Family(pilot, _taylor(4, True), grading) for grading in (2, 8, 32)]
-    if stiffness > 100:
+        found += [Family(pilot, staged[2], grading == 8, grading) for grading in (8, 2, 32)]
+    if pilot.is_smooth and pilot.tol < 1e-6:
+        # A Taylor series reaches any order, where trained stages stall near the sixth.
+        orders = (6,) if len(ordered(pilot.system.rates)) > 150 else (10, 8, 12)
+        found += [Family(pilot, _taylor(order), lead=order == orders[0]) for order in orders]
+    if stiffness > STIFF:
         terms = [(power, j) for power in (1, 2, 3, 4) for j in range(3)]
         pattern = TaylorModel(order=4, step=1, base="rosenbrock", terms=terms)
-        found = [Family(pilot, pattern, grading) for grading in (2, 8, 32, 256)] + found
+        found += [Family(pilot, pattern, grading == 8, grading) for grading in (8, 32)]
     return found
+
+
+def _taylor(order: int) -> TaylorModel:
+    terms = [(order + k, j) for k in (1, 2) for j in range(3)]
+    return TaylorModel(order=order, step=1, probe=(order + 1) / (order + 2), terms=terms)

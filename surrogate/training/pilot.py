@@ -1,95 +1,101 @@
 """Trajectories of the solver: they tell which states are reached, and judge each candidate."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from ..flow.interface import FlowMap
+from ..learned.dynamics import Dynamics
 from ..learned.scheme import MAX_STEPS
-from ..measure.accuracy import SPAN_TRAJECTORIES, check_times, quantile, spans_of, trajectory_errors
-from ..measure.diagnosis import explain_failure, require_predictable, require_regular_paths, require_regular_ranges
-from ..measure.sampling import Rows, Style, as_call, draw, join, points_along, styles, take, variables_of
+from ..measure.accuracy import SPAN_TRAJECTORIES, check_times, peak_deviations, quantile, spans_of
+from ..measure.diagnosis import require_predictable, require_regular_paths, require_regular_ranges
+from ..measure.jumps import require_no_state_events, require_no_state_jumps
+from ..measure.sampling import Rows, as_call, draw, join, points_along, styles, take, variables_of
+from ..measure.validation import errors_where_defined, solve
+from ..measure.worst_case import Peaks, climb
 from ..model.domain import Domain
+from ..model.ranges import spectral_radius
+from ..model.schedule import Schedule
+from ..model.scope import CLOCK
 from ..model.system import System
-from ..native.kernel import Kernel
 from ..solver.solver import Solver
-from ..symbolic.calculus import taylor_coefficients
+from ..support.errors import TrainingError
 from ..symbolic.graph import Function
-from .residuals import Steps
+from .settings import SETTINGS
 
-# The share of each kind of trajectory that must stay within a multiple of tol. The margins cover
-# the chance in a user's own sample, and in the times at which it is looked at.
-_DEMANDS: dict[Style, tuple[float, float]] = {
-    "uniform": (0.997, 0.9),
-    "origin": (0.997, 0.9),
-    "scales": (0.997, 0.9),
-    "traces": (0.97, 30.0),
-}
+# A first few trajectories, which show cheaply whether a surrogate can exist.
 _SCOUTS = 256
+# Of each style. The quantiles are decided by the uniform ones, and by only a dozen of those.
+_COUNTS = {"uniform": 4_000, "origin": 1_500, "scales": 1_500, "traces": 600, "corners": 600}
+# Bounds the memory of the stored states.
 _MAX_VALUES = 1e7
-# Trajectories that the solver cannot follow are left out up to this share, well within the promise.
-_MAX_LOST = 0.002
-
-
-def solve(solver: Solver, domain: Domain, rows: Rows, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The states, and which trajectories reach the horizon. Raises unless nearly all do."""
-    states = solver.compile()(t=times, **as_call(rows))
-    whole = np.isfinite(states).all(axis=(1, 2))
-    if (~whole).sum() > max(1, _MAX_LOST * len(whole)):
-        raise explain_failure(solver, domain, rows, states)
-    return states, whole
-
-
-def run_once(flow: FlowMap, rows: Rows, times: np.ndarray, dtype: type = np.float64) -> np.ndarray:
-    """For a candidate, which is not worth optimising or caching."""
-    return Kernel(flow.program(resumable=True), dtype, quick=True).at_times(times, **rows)["x"]
-
-
-def fastest_rates(system: System, rows: Rows, times: np.ndarray, states: np.ndarray) -> np.ndarray:
-    """The spectral radius of df/dx, as (trajectory, time)."""
-    slopes = system.field_jacobian.on_arrays(points_along(rows, times, states))
-    matrices = np.moveaxis(slopes, 0, 2).reshape(*states.shape[:2], len(system.x), len(system.x))
-    return np.abs(np.linalg.eigvals(np.nan_to_num(matrices, posinf=0, neginf=0))).max(axis=2)
+# The states of a candidate for these rows, as (trajectory, time, state).
+Predict = Callable[[Rows], np.ndarray]
 
 
 class Pilot:
+    """`rows` and their `states` at `times` grow by the hard points that `judge` finds, whose style is "found"."""
+
     def __init__(self, system: System, domain: Domain, tol: float, rng: np.random.Generator) -> None:
-        self.system, self.domain, self.tol = system, domain, tol
-        self.horizon, n = domain.ranges["t"]["t"][1], len(system.states)
-        scouts, times = draw(domain, _SCOUTS, rng), np.linspace(0, self.horizon, 17)
-        require_regular_ranges(system, domain, scouts)
-        states, whole = solve(Solver(system, rtol=1e-6, max_steps=3 * MAX_STEPS), domain, scouts, times)
-        scouts, states = take(scouts, whole), states[whole]
-        require_regular_paths(system, domain, scouts, times, states)
-        few = slice(max(8, 2_000 // n // n))
-        rates = fastest_rates(system, take(scouts, few), times, states[few])
-        self.peak_rate, self.mean_rate = quantile(rates.max(axis=1)), quantile(np.median(rates, axis=1), 0.9)
-        spans = spans_of(states)
-        offset = (np.abs(states).max(axis=(0, 1)) / spans).clip(1).max()
-        self.solver = Solver(system, rtol=max(min(1e-3 * tol, 1e-6) / offset, 1e-13))
-        self.times = self.check_times(max(min(4 * self.mean_rate * self.horizon, 160), 3 * self._sharpness(scouts)))
-        growth = require_predictable(self.solver, domain, scouts, self.times, spans, tol)
-        # JAX's default type judges the candidates, unless its rounding alone would fail them.
-        self.dtype: type = np.float32 if 30 * 2**-24 * max(offset, growth) < tol else np.float64
-        # A root or a kink at 0 makes tiny states far harder than anything that was declared.
-        kinds = [style for style in styles(domain) if system.is_smooth or style != "traces"]
-        counts = [{"uniform": 4, "traces": 1}.get(style, 2) * SPAN_TRAJECTORIES for style in kinds]
+        self.system, self.domain, self.tol, self.rng = system, domain, tol, rng
+        self.horizon = domain.ranges["t"]["t"][1]
+        schedule = Schedule.of(system)
+        self.schedule = None if schedule.is_empty else schedule
+        self.dynamics = Dynamics.of(system, self.schedule)
+        self.is_smooth = self.dynamics.is_smooth
+        require_no_state_events(system)
+        self._scout()
+        # A root or a kink at 0 makes the relative accuracy of tiny states far harder than anything that was declared.
+        kinds = [style for style in styles(domain) if style != "corners" and (self.is_smooth or style != "traces")]
+        counts = [_COUNTS[style] for style in kinds]
         rows = join([draw(domain, count, rng, style) for style, count in zip(kinds, counts, strict=True)])
         states, whole = solve(self.solver, domain, rows, self.times)
         self.rows, self.states, self.styles = take(rows, whole), states[whole], np.repeat(kinds, counts)[whole]
         self.spans = self._spans()
+        self.add(draw(domain, _COUNTS["corners"], rng, "corners"), "corners")
+        require_no_state_jumps(system, self.schedule, domain, self.rows, self.times, self.states)
+        # For each row, its error over what is allowed in the latest trial.
+        self.hardness = np.zeros(0)
+
+    def _scout(self) -> None:
+        """Sets the solver, the fastest rates and the times."""
+        system, domain = self.system, self.domain
+        scouts, times = draw(domain, _SCOUTS, self.rng), np.linspace(0, self.horizon, 17)
+        require_regular_ranges(system, domain, scouts)
+        rtol = min(1e-3 * self.tol, 1e-6)
+        self.solver = Solver(system, rtol=rtol)
+        states, whole = solve(self.solver, domain, scouts, times)
+        scouts, states = take(scouts, whole), states[whole]
+        require_regular_paths(system, domain, scouts, times, states)
+        spans = spans_of(states)
+        # The solver's tolerance is relative to a state's size, and ours to its span.
+        if (offset := (np.abs(states).max(axis=(0, 1)) / spans).max()) > 10:
+            self.solver = Solver(system, rtol=max(rtol / offset, 1e-13))
+        self._solve = self.solver.compile()
+        few = max(4, 1_000 // len(system.x) ** 2)
+        rates = self._rates(join([take(scouts, slice(few)), draw(domain, few, self.rng, "corners")]), times)
+        self.peak_rate, self.mean_rate = quantile(rates.max(axis=1)), quantile(np.median(rates, axis=1), 0.97)
+        self.times = self.check_times(max(min(4 * self.mean_rate * self.horizon, 160), 3 * self._sharpness(scouts)))
+        require_predictable(self.solver, domain, scouts, self.times, spans, self.tol)
+
+    def _rates(self, rows: Rows, times: np.ndarray) -> np.ndarray:
+        """The spectral radius of df/dx, as (trajectory, time)."""
+        system, states = self.system, self._solve(t=times, **as_call(rows))
+        slopes = system.field_jacobian.on_arrays(points_along(rows, times, states))
+        return spectral_radius(np.moveaxis(slopes, 0, 2).reshape(*states.shape[:2], len(system.x), len(system.x)))
 
     def _sharpness(self, rows: Rows) -> float:
         """The horizon over the time in which a state can cross its span, once the first transient is over."""
         times = np.linspace(0, self.horizon, 1_000)
-        states = self.solver.compile()(t=times, **as_call(take(rows, slice(64))))
+        states = self._solve(t=times, **as_call(take(rows, slice(64))))
         states = states[np.isfinite(states).all(axis=(1, 2))]
         return float((np.abs(np.diff(states[:, 50:], axis=1)) / spans_of(states)).max(initial=0) * len(times))
 
-    def check_times(self, count: float, trajectories: int = 4 * SPAN_TRAJECTORIES) -> np.ndarray:
-        """About `count` times, as far as memory allows."""
+    def check_times(self, count: float, trajectories: int = _COUNTS["uniform"]) -> np.ndarray:
+        """About `count` times, as far as memory allows. A short horizon, over which little happens, needs few."""
         most = min(_MAX_VALUES / trajectories / len(self.system.states), 2e6 / trajectories)
-        return check_times(self.horizon, 0.05 / (self.peak_rate + 1e-300), int(max(min(count, most), 48)))
+        least = np.clip(12 * self.peak_rate * self.horizon, 16, 48) if self.schedule is None else 48
+        return check_times(self.horizon, 0.05 / (self.peak_rate + 1e-300), int(max(min(count, most), least)))
 
     def _spans(self) -> np.ndarray:
         """The least of several samples, so that the promise also holds for the spans that a user finds."""
@@ -107,43 +113,71 @@ class Pilot:
         return centres.tolist() if centres.any() else []
 
     @cached_property
-    def _scales(self) -> np.ndarray:
-        """A trace is judged by its own size, so that it keeps its relative accuracy."""
-        own = np.maximum(np.abs(self.states).max(axis=1), 1e-6 * self.spans)
-        return np.where((self.styles == "traces")[:, None], own, self.spans)
+    def stretches(self) -> int:
+        """The most parts into which switches in time cut a call, with some to spare for points between the rows."""
+        if self.schedule is None:
+            return 0
+        upcoming = Function([CLOCK, *self.system.p], [self.schedule.next_time(CLOCK)]).on_arrays
+        (_, p), start = variables_of(self.rows), self.rows["start"][:, 0]
+        clock, count = start, 0
+        while (within := clock <= start + 1.001 * self.horizon).any():
+            start, p, count = start[within], p[:, within], count + 1
+            (clock,) = upcoming([clock[within]], p)
+            if count > MAX_STEPS // 2:
+                raise TrainingError(
+                    f"The equations switch more than {MAX_STEPS // 2:,} times within the horizon. "
+                    "Shorten the horizon, or use Solver."
+                )
+        return count + 2 + count // 4
 
-    def score(self, flow: FlowMap) -> tuple[float, np.ndarray]:
-        """The error as a multiple of what is allowed, and the states that gave it."""
-        states = run_once(flow, self.rows, self.times, self.dtype)
-        errors = trajectory_errors(states, self.states, self._scales) / self.tol
-        demands = [(self.styles == style, *demand) for style, demand in _DEMANDS.items()]
-        return max(quantile(errors[rows], share) / limit for rows, share, limit in demands if rows.any()), states
+    def add(self, rows: Rows, style: str = "found") -> None:
+        """Those of the rows for which the equations have a solution."""
+        states = self._solve(t=self.times, **as_call(rows))
+        whole = np.isfinite(states).all(axis=(1, 2))
+        self.rows, self.states = join([self.rows, take(rows, whole)]), np.concatenate([self.states, states[whole]])
+        self.styles = np.append(self.styles, [style] * whole.sum())
 
-    @cached_property
-    def hard(self) -> np.ndarray:
-        """The trajectories that decide whether tol is met: those that bend most, but for the few that may miss it."""
-        system, rows = self.system, np.flatnonzero(self.styles != "traces")
-        fourth = Function(system.field.inputs, taylor_coefficients(system.x, system.rates, 4)[-1][: len(self.spans)])
-        some = slice(None, None, len(self.times) // 8)
-        points = points_along(take(self.rows, rows), self.times[some], self.states[rows, some])
-        bending = (np.abs(fourth.on_arrays(points)) / self.spans[:, None, None]).max(axis=0).sum(axis=1)
-        return rows[np.argsort(bending)][int(0.97 * len(rows)) : int(0.999 * len(rows))]
+    def allowed(self) -> np.ndarray:
+        """The error that each row may have in each state. A trace is judged by its own size."""
+        limits = np.where(np.isin(self.styles, ("corners", "found")), SETTINGS.worst_limit, SETTINGS.share_limit)
+        allowed, traces = limits[:, None] * self.spans, self.styles == "traces"
+        own = np.maximum(np.abs(self.states[traces]).max(axis=1), 1e-6 * self.spans)
+        allowed[traces] = np.minimum(SETTINGS.trace_limit * own, SETTINGS.worst_limit * self.spans)
+        return np.asarray(allowed * self.tol)
 
-    def steps(self, mesh: np.ndarray, rows: np.ndarray) -> Steps:
-        """One step of the mesh for each of these trajectories, from the state it has reached at about that time."""
-        index = (np.arange(len(rows)) * 0.618034 % 1 * len(mesh)).astype(int)
-        when = np.abs((np.cumsum(mesh) - mesh)[:, None] - self.times).argmin(axis=1)[index]
-        x, p = variables_of(take(self.rows, rows))
-        x = np.vstack([self.states[rows, when].T, x[len(self.spans) :] + self.times[when]])
-        return Steps(x, p, mesh[index], np.append(self.spans, [self.horizon] * self.system.uses_time)[:, None])
+    def judge(self, predict: Predict, margin: float, times: slice = slice(None)) -> float:
+        """A candidate's score: its error at these of the `times`, as a multiple of what is allowed.
 
-    @cached_property
-    def _kernel(self) -> Kernel:
-        return Kernel(self.solver.program())
+        If the rows at hand give a score within `margin`, worse ones are sought, and join them.
+        """
+        misses = peak_deviations(predict(self.rows), self.states[:, times])
+        self.hardness, errors = (misses / self.allowed()).max(axis=1), (misses / self.spans).max(axis=1)
+        worst = SETTINGS.worst_limit * self.tol
+        score = errors.max() / worst
+        for style in {"uniform", "origin", "scales", "traces"}.intersection(self.styles):
+            share = SETTINGS.trace_share if style == "traces" else SETTINGS.share
+            score = max(score, quantile(self.hardness[self.styles == style], share))
+        if score > margin:
+            return float(score)
 
-    def exact(self, steps: Steps, fractions: np.ndarray) -> np.ndarray:
-        """The solver's states within sampled steps, as (state, fraction, sample)."""
-        n, count, t = len(self.spans), len(self.system.parameters), fractions[:, None] * steps.h
-        x, p = steps.x.T, steps.p.T
-        states = self._kernel(x0=x[:, :n], theta=p[:, :count], t=t[..., None], u=p[:, count:], start=x[:, n:])["x"]
-        return np.concatenate([np.moveaxis(states, 2, 0), steps.x[n:, None] + t])
+        def errors_of(rows: Rows) -> np.ndarray:
+            return errors_where_defined(predict(rows), self._solve(t=self.times[times], **as_call(rows)), self.spans)
+
+        peaks = climb(errors_of, self.domain, Peaks(self.rows, errors), self.rng, enough=30 * worst)
+        self.add(peaks.rows)
+        return float(max(score, peaks.errors.max() / worst))
+
+    def hard_rows(self, count: int) -> np.ndarray:
+        """The rows that did worst in the latest trial, after any that joined since."""
+        hardness = np.append(self.hardness, np.full(len(self.styles) - len(self.hardness), np.inf))
+        if not len(self.hardness):
+            return np.flatnonzero(self.styles == "corners")[:count]
+        return np.argsort(-hardness, kind="stable")[:count]
+
+    def true_states(self, x: np.ndarray, p: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """From points along trajectories, with the samples last, to `(sample, time, state)`."""
+        states, parameters = len(self.spans), len(self.system.parameters)
+        # Such a point has been through the events at t0 already.
+        start = np.where(x[states:] == self.system.t0, self.system.after_t0, x[states:])
+        rows = {"x0": x[:states].T, "theta": p[:parameters].T, "u": p[parameters:].T, "start": start.T}
+        return self._solve(t=times, **as_call(rows))

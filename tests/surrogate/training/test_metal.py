@@ -10,10 +10,13 @@ import pytest
 
 from tmpinn.surrogate import System, train
 from tmpinn.surrogate.api import METHODS
-from tmpinn.surrogate.optimise import trainer
-from tmpinn.surrogate.support.devices import float64
+from tmpinn.surrogate.learned.dynamics import Dynamics
+from tmpinn.surrogate.optimise import adam, trainer
+from tmpinn.surrogate.support import devices
+from tmpinn.surrogate.support.devices import cpu, float64
 from tmpinn.surrogate.symbolic.metal_operations import PORTABLE
 from tmpinn.surrogate.symbolic.operations import ELEMENTARY, NUMPY
+from tmpinn.surrogate.training import layers, run
 
 PLATFORMS = ("METAL", "mps")
 ALLOWED = {
@@ -87,10 +90,18 @@ def steps_of(monkeypatch, tmp_path):
         steps.update({(name, platform): forbidden(trace, platform) for platform in PLATFORMS})
         return jax.tree.map(lambda result: np.ones(result.shape, result.dtype), trace.out_info)
 
-    for name, step in list(vars(trainer).items()):
-        if isinstance(step, jax.stages.Wrapped):
-            monkeypatch.setattr(trainer, name, functools.partial(traced, name, step))
-    for optimiser in (trainer.Adam, trainer.LevenbergMarquardt):
+    def first_stage(step, arguments, _):
+        traced("stage", step, *arguments)
+        raise Enough
+
+    for module in adam, trainer:
+        for name, step in list(vars(module).items()):
+            if isinstance(step, jax.stages.Wrapped):
+                monkeypatch.setattr(module, name, functools.partial(traced, name, step))
+    # The CPU stands in for an accelerator, whose first act is to compare the step.
+    monkeypatch.setattr(run, "_accelerator", lambda _: cpu())
+    monkeypatch.setattr(devices, "require_agreement", first_stage)
+    for optimiser in (adam.Adam, trainer.LevenbergMarquardt):
         monkeypatch.setattr(optimiser, "run", cut_short(optimiser.run))
 
     def steps_of(system, **options):
@@ -111,6 +122,15 @@ def require_allowed(found):
 def test_each_method_trains_in_allowed_operations(steps_of, method, double):
     with float64(double):
         require_allowed(steps_of(EVERY_FUNCTION, method=method, order=None if method == "default" else 2, tol=1e-2))
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_rosenbrock_stages_train_in_allowed_operations(platform):
+    dynamics = Dynamics.of(EVERY_FUNCTION)
+    layer = layers.Layer(dynamics, implicit=True)
+    carry, fixed = (np.ones((rows, 16), np.float32) for rows in (layer.width, len(dynamics.p) + 1))
+    weights = np.ones(layer.roles * len(dynamics.x) + 1, np.float32)
+    assert not forbidden(layer.device_step.trace(weights, carry, fixed, carry, carry), platform)
 
 
 @pytest.mark.parametrize("method", ["default", "pinn"])

@@ -52,9 +52,9 @@ def test_a_stiff_system_keeps_tol_through_its_transient_in_few_steps(name):
     assert phi.summary()["steps"] < 100
 
 
-def test_a_tight_tol_warns_of_float32_and_holds_in_float64():
-    with pytest.warns(UserWarning, match="float64"):
-        phi = trained("duffing", tol=1e-8)
+def test_a_tight_tol_holds_in_float64():
+    phi = trained("duffing", tol=1e-8)
+    assert phi.program().needs_float64
     x0, theta, _ = uniform(phi.system, 300)
     times = np.linspace(0, 3, 11)
     assert np.quantile(errors(phi.compile()(x0, theta, times), by_scipy(phi.system, x0, theta, times)), 0.99) < 2e-8
@@ -88,7 +88,7 @@ def test_an_angle_has_no_edge():
 
 def test_check_measures_gradients_and_the_estimate():
     found = trained("rotor").check(500)
-    assert found["passed"] and found["reference_against_diffrax"] < 1e-6
+    assert found["passed"] and found["reference_against_scipy"] < 1e-6
     assert max(group["error"] for group in found["gradient_error"].values()) < 0.01
     assert found["estimate"]["coverage"] > 0.95 and found["estimate"]["ratio"] < 4
 
