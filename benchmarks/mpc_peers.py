@@ -2,7 +2,7 @@
 
     python mpc_peers.py acados|ipopt PROBLEM.json
 
-`mpc.py` writes the problem, as a list of operations. This file imports nothing of tmpinn, since acados lives in an
+`mpc_tasks.py` writes the problem, as a list of operations. This file imports nothing of tmpinn, since acados lives in an
 environment of its own. It writes generated code into the working folder.
 """
 
@@ -72,8 +72,8 @@ def ipopt(task):
     cost += task.terminal_cost(xs[:, -1], us[:, -1], clock + stages * task.period)
     gaps = ca.vec(ends - xs[:, 1:])
     nlp = {"x": ca.vertcat(ca.vec(xs), ca.vec(us)), "p": clock, "f": cost, "g": ca.vertcat(gaps, excesses)}
-    options = {"print_level": 0, "sb": "yes", "tol": 1e-6, "max_iter": 300, "mu_strategy": "adaptive"}
-    solver = ca.nlpsol("mpc", "ipopt", nlp, {"print_time": False, "ipopt": options})
+    options = {"print_level": 0, "sb": "yes", "tol": 1e-6, "max_iter": 100, "mu_init": 1e-3}
+    solver = ca.nlpsol("mpc", "ipopt", nlp, {"print_time": False, "expand": True, "ipopt": options})
     least = np.r_[np.zeros(gaps.numel()), np.full(excesses.numel(), -np.inf)]
     guess = [np.tile(task.start, (stages + 1, 1)), np.tile((task.low + task.high) / 2, (stages, 1))]
 

@@ -20,8 +20,8 @@ from ...surrogate.symbolic.procedure import (
 )
 from .riccati import Quadratic
 
-# A cold solve takes about 15 Newton steps, and a warm one 7.
-MOST_NEWTON_STEPS = 40
+# A cold solve takes about 15 Newton steps, and a warm one 10. However short the budget, it may take the fewer.
+_FEWEST_NEWTON_STEPS, _MOST_NEWTON_STEPS = 12, 40
 # The gap is the mean product of a variable and its multiplier, in typical stage costs. It starts at one of these,
 # and rounding lets it fall to the last.
 _COLD_GAP, _WARM_GAP, _LEAST_GAP = 1e-2, 3e-5, 1e-9
@@ -32,21 +32,28 @@ _TO_BOUNDARY = 0.995
 
 
 @procedure
-def solve_interior_point(model: Quadratic, gains: Array, warm: Condition | float, tolerance: Node | float) -> Node:
+def solve_interior_point(
+    model: Quadratic, gains: Array, warm: Condition | float, tolerance: Node | float, affordable: Node | float
+) -> Node:
     """Leaves the step and the multipliers in the model, with a cost within `tolerance` of the least.
 
-    With `warm`, it starts from the model's multipliers. Returns the number of Newton steps.
+    With `warm`, it starts from the model's multipliers. Returns the number of Newton steps, which stops soon
+    after those that are `affordable`.
     """
     iterate = _Iterate(model)
     final_gap = maximum(tolerance / (2 * iterate.count.real), _LEAST_GAP)
     gap, centring, steps = local(iterate.start(condition(warm))), local(0.2), local()
-    with loop(MOST_NEWTON_STEPS):
+    with loop(_MOST_NEWTON_STEPS):
         barrier = maximum(centring.value * gap.value, 0.1 * final_gap)
         iterate.condense(barrier)
         model.solve(gains, 1.0)
         length, gap.value = iterate.advance(barrier)
         steps.value += 1
-        with when(~(gap.value < math.inf) | ((gap.value < final_gap) & (length > 0.9))):
+        solved, spent = (
+            (gap.value < final_gap) & (length > 0.9),
+            steps.value > maximum(affordable, _FEWEST_NEWTON_STEPS),
+        )
+        with when(solved | spent | ~(gap.value < math.inf)):
             leave()
         # After a short step the iterate is badly centred, and the barrier must fall more slowly.
         centring.value = minimum(maximum((1 - length) ** 2, 0.005), 0.3)

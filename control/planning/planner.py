@@ -132,7 +132,7 @@ class Planner:
         """Moves the plan on to the given state."""
         sqp, restarts, first = self._sqp, self._restarts, self.steps.value < 1
         self._problem.load(first)
-        self._budget.begin_step()
+        self._budget.begin_step(first)
         sqp.successes.value = 0
         with when(first):
             self._begin_episode()
@@ -278,7 +278,6 @@ class Planner:
         with loop(len(status.unmet)) as c:
             status.unmet[c] = unmet = ~is_valid | (status.unmet[c] > TOLERANCE)
             status.at_risk[c] = unmet | (largest(self._worst[:, c]) > TOLERANCE)
-        with when(self.steps.value > 0):
-            self._budget.end_step()
+        self._budget.end_step()
         self._problem.advance(self.points[1, : len(form.state)])
         self.steps.value += 1

@@ -33,6 +33,8 @@ _KEEPING_HEAD = 0.5
 _PATIENCE, _TRIAL_ITERATIONS = 3, 4
 # Two plans are alike if their costs differ by less than this share.
 _TIE = 2e-3
+# A candidate is dropped if it leaves the flow map's ranges for this share of its stages more than the plan in use.
+_STRAYING = 0.25
 
 
 class _Start(enum.IntEnum):
@@ -102,7 +104,10 @@ class Restarts:
         with otherwise():
             self._start(kind)
         before = sqp.penalised_cost(plan.path)
-        sqp.improve(condition(share).choose(1, DEFAULT_ITERATIONS), DEFAULT_ITERATIONS - self._age.value, share)
+        # A start that runs out of the flow map's ranges would be iterated on the solver, at many times the work.
+        strays = plan.path.outside.value > self._spare.path.outside.value + _STRAYING * sqp.model.stages
+        with when(~strays):
+            sqp.improve(condition(share).choose(1, DEFAULT_ITERATIONS), DEFAULT_ITERATIONS - self._age.value, share)
         cost, done, converged = sqp.penalised_cost(plan.path), iterations.value - counted, plan.converged.value > 0
         self._age.value = age = self._age.value + done
         alike = abs(cost - incumbent) < _TIE * (0.5 + minimum(minimum(abs(cost), abs(incumbent)), sqp.model.stages))
@@ -111,7 +116,7 @@ class Restarts:
         lags = (age > _TRIAL_ITERATIONS) & (
             (before - plan.merit.value) / done * (DEFAULT_ITERATIONS - age) < plan.merit.value - incumbent
         )
-        ended = wins | converged | lags | (age + 0.5 > DEFAULT_ITERATIONS) | ~is_finite(cost)
+        ended = wins | converged | lags | strays | (age + 0.5 > DEFAULT_ITERATIONS) | ~is_finite(cost)
         self.running.value, self._waited.value = ~ended, self._pause.value
         with when(~wins):
             copy_plan(plan, self.candidate)

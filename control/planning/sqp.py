@@ -116,8 +116,11 @@ class SQP:
         count = model.count()
         constrained = largest(model.rows.reached[model.bounds : count]) > 1e-9
         with when(constrained):
-            sweeps = solve_interior_point(model, plan.gains, plan.constrained.value, 0.3 * tolerance)
-            self.budget.charge(sweeps * model.work(count.real - model.bounds))
+            work = model.work(count.real - model.bounds)
+            sweeps = solve_interior_point(
+                model, plan.gains, plan.constrained.value, 0.3 * tolerance, self.budget.left() / work
+            )
+            self.budget.charge(sweeps * work)
         with otherwise():
             model.rows.multipliers[:count] = 0
         promised = self._weigh_inequalities() - model.cost_of_step()

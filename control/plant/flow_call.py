@@ -16,8 +16,8 @@ from ...surrogate.symbolic.program import Groups, Program
 _LARGEST_JACOBIAN = 100_000
 # A program that may take this many passes is an adaptive solver, which takes few within one control period.
 _ADAPTIVE, _TYPICAL_PASSES = 1_000, 4
-# Measured beside an operation on one row: one of many rows in vectors, and code that was compiled quickly.
-_VECTOR_SHARE, _QUICK_SLOWDOWN = 0.4, 4.0
+# The measured time of an operation on one of many rows in vectors, beside that on a single row.
+_VECTOR_SHARE = 0.4
 
 
 def flow_programs(
@@ -49,9 +49,9 @@ class FlowCall:
     def __init__(self, programs: Sequence[Program], wrt: Sequence[Node], lanes: int | None, by_columns: bool) -> None:
         first, *others = programs
         by_columns = by_columns or len(ordered(first.roots())) * len(wrt) > _LARGEST_JACOBIAN
-        self._first = _Evaluator(first, wrt, lanes, by_columns, quick=False)
-        # The solver's part is seldom run, so it is compiled quickly and as little code.
-        self._fallback = _Evaluator(others[0], wrt, lanes, by_columns=True, quick=True) if others else None
+        self._first = _Evaluator(first, wrt, lanes, by_columns)
+        # The solver's part is seldom run, so it is compiled as little code.
+        self._fallback = _Evaluator(others[0], wrt, 1, by_columns=True) if others else None
 
     def work(self, rows: Node | float, outside: Node | float = 0.0) -> Node | float:
         """An estimate, in scalar operations."""
@@ -72,8 +72,8 @@ class FlowCall:
 
 
 class _Evaluator:
-    def __init__(self, program: Program, wrt: Sequence[Node], lanes: int | None, by_columns: bool, quick: bool) -> None:
-        self._columns, self._lanes, self._quick = len(wrt) if by_columns else 0, lanes, quick
+    def __init__(self, program: Program, wrt: Sequence[Node], lanes: int | None, by_columns: bool) -> None:
+        self._columns, self._lanes = len(wrt) if by_columns else 0, lanes
         if self._columns:
             # One directional derivative, run on a row for each column of the Jacobian.
             direction = variables("direction", len(wrt))
@@ -85,17 +85,17 @@ class _Evaluator:
         self._program = program
         passes = program.passes if program.passes < _ADAPTIVE else _TYPICAL_PASSES
         self.work = len(ordered(program.for_evaluation().roots())) * max(passes, 1) * max(self._columns, 1)
-        self.work *= (_QUICK_SLOWDOWN if quick else 1) * (1 if lanes == 1 and not self._columns else _VECTOR_SHARE)
+        self.work *= 1 if lanes == 1 and not self._columns else _VECTOR_SHARE
 
     def __call__(self, groups: Mapping[str, Array], values: Array, slopes: Array | None) -> None:
         if slopes is None or not self._columns:
             outputs = {"values": values} if slopes is None else {"values": values, "slopes": slopes}
-            run(self._program, groups, outputs, lanes=self._lanes, quick=self._quick)
+            run(self._program, groups, outputs, lanes=self._lanes)
             return
         repeated, directions = scratch(self._columns, len(self._program.outputs["values"])), np.eye(self._columns)
         with loop(values.shape[0]) as r:
             inputs = {**_row(groups, r), "direction": table(directions)}
-            run(self._program, inputs, {"values": repeated, "slopes": slopes[r].T}, quick=self._quick)
+            run(self._program, inputs, {"values": repeated, "slopes": slopes[r].T})
             values[r] = repeated[0]
 
 

@@ -24,7 +24,7 @@ class Case:
         entries = {"sweep": Entry(lambda barrier: model.solve(gains, barrier), barrier=float)}
         entries["cost"] = Entry(model.cost_of_step)
         if general:
-            entries["solve"] = Entry(lambda warm: solve_interior_point(model, gains, warm, 1e-9), warm=float)
+            entries["solve"] = Entry(lambda warm: solve_interior_point(model, gains, warm, 1e-9, 99.0), warm=float)
         self.code = backend(Module(work, **entries))
 
     def draw(self, seed, room=np.inf, price=1e4):
