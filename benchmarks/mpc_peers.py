@@ -2,8 +2,8 @@
 
     python mpc_peers.py acados|ipopt PROBLEM.json
 
-`mpc_tasks.py` writes the problem, as a list of operations. This file imports nothing of tmpinn, since acados lives in an
-environment of its own. It writes generated code into the working folder.
+`mpc_tasks.py` writes the problem, as a list of operations. This file imports nothing of tmpinn, since acados lives in
+an environment of its own. It writes generated code into the working folder.
 """
 
 import json
