@@ -107,7 +107,7 @@ class _Entries:
             Trouble.STALLED: plan.stalled.value > 0,
             Trouble.UNMET: largest(plan.unmet) > 0,
             Trouble.AT_RISK: largest(plan.at_risk) > 0,
-            Trouble.LEFT_DOMAIN: plan.left_domain.value + bank.track(bank.choice).outside.value > 0,
+            Trouble.LEFT_DOMAIN: plan.left_domain.value + bank.outside.value > 0,
             Trouble.MISSING: has_fault(Fault.MISSING),
             Trouble.FROZEN: has_fault(Fault.FROZEN),
             Trouble.WILD: has_fault(Fault.WILD),
@@ -134,7 +134,7 @@ class _Entries:
         n, parameters = len(task.states), slice(bank.sizes.states, bank.sizes.modelled)
         for source, target in (bank.estimate, values), (bank.standard_errors, errors):
             target[:n], target[n:] = source[:n], source[parameters]
-        return (bank.actuator("dead_time") + bank.actuator("lag")) * task.period
+        return (bank.delay("dead_time") + bank.delay("lag")) * task.period
 
 
 def _refuse_unless_finite(values: Array) -> None:
@@ -147,7 +147,7 @@ class _Library:
         self._module, self._controller, self._name = entries.module, entries.controller, name
         self._macro, self._plant = name.upper(), entries.controller.plant
         self._settings = Memory(self._module.size)
-        self._controller.bank.configure(self._settings, first_belief(self._plant, known, prior))
+        self._controller.bank.filters.configure(self._settings, first_belief(self._plant, known, prior))
         self._controller.set_risk(self._settings, self._plant.task.spec.risk)
 
     def _functions(self) -> list[tuple[str, str, list[str]]]:

@@ -5,7 +5,7 @@ import functools
 from ..surrogate.native.executable import Executable
 from ..surrogate.symbolic.graph import Node
 from ..surrogate.symbolic.procedure import Entry, Index, Memory, Module, Workspace, as_index, leave, loop, when
-from .estimation.bank import Hypothesis
+from .estimation.bank import NOMINAL
 from .estimation.estimator import Estimation
 from .estimation.model_error import ModelError
 from .planning.planner import Planner
@@ -67,11 +67,11 @@ class Controller:
     def _skip_delay(self) -> None:
         """A Smith predictor: the plan starts from where the inputs that are already on their way will lead."""
         bank, model = self.bank, self.bank.model
-        periods, width = bank.actuator("look_ahead"), bank.width(bank.choice)
+        periods, width = bank.delay("look_ahead"), bank.width
         start, end = Index.of(0), Index.of(1)
         with loop(as_index(periods)) as k:
             model.path[start] = model.point[: bank.sizes.states]
-            bank.window.period_from(end, -k.real, bank.track(bank.choice).actuator.value)
+            bank.window.period_from(end, -k.real, bank.actuator.value)
             model.propagate(start, end)
             bank.kalman.predict_covariance(end, width)
             model.point[: bank.sizes.states] = model.following[end]
@@ -102,7 +102,7 @@ class Controller:
                 margins.apply()
                 planner.improve()
             # The backup looks far ahead with no feedback, which only a model that fits can do.
-            with when(self.bank.choice.equals(Hypothesis.NOMINAL)), when(self._backup.find_share() > 0):
+            with when(self.bank.choice.equals(NOMINAL)), when(self._backup.find_share() > 0):
                 planner.try_action(self._backup.action)
 
 

@@ -10,6 +10,7 @@ from ...surrogate.symbolic.procedure import (
     as_index,
     each,
     is_finite,
+    largest,
     local,
     loop,
     outer,
@@ -28,6 +29,8 @@ _MEMORY = 0.98
 _EVIDENCE, _PRICE = 16.0, 0.25
 # That lead shrinks with the present misfit, down to this share.
 _LEAST_SCALE = 0.25
+# A control that moves by this share of its range would have shown any delay.
+_NOTABLE_MOVE = 0.01
 
 
 class ActuatorSearch:
@@ -47,6 +50,15 @@ class ActuatorSearch:
         self.offsets[...] = 0
         self._misfits[:] = self._count.value = 0
 
+    def skip(self) -> None:
+        """In place of `update`, for a period that the model alone predicted exactly, with no actuator."""
+        task, sent = self._window.model.plant.task, self._history.sent[:, 0]
+        moves = abs(sent[1, : len(task.controls)] - sent[2, : len(task.controls)])
+        has_moved = largest(moves - _NOTABLE_MOVE * (task.input_high - task.input_low)) > 0
+        self.offsets[...] = 0
+        self._misfits[:] *= _MEMORY
+        self._misfits[1:] += has_moved.choose(GATE, 0)
+
     @procedure
     def update(self, present: Index) -> Index:
         """Follows the filter's newest row, which it ran with the candidate `present`. Gives the one to go on with."""
@@ -61,6 +73,11 @@ class ActuatorSearch:
         misfits[:] *= _MEMORY
         self._count.value *= _MEMORY
         differences = scratch(CANDIDATES)
+        # A jump widens the variances so much that they would hide which candidates had no need of it.
+        with loop(model.sizes.outputs) as j, when(kalman.surprises[j] > GATE):
+            differences[:] = model.output_slopes[k, j] @ offsets[: model.sizes.modelled]
+            shares = 1 - differences * (1 / kalman.surprising_innovations[j])
+            misfits[:] += each(minimum, shares**2 * kalman.surprises[j], GATE)
         with loop(model.sizes.outputs) as j:
             differences[:] = model.output_slopes[k, j] @ offsets[: model.sizes.modelled]
             squares = (kalman.innovations[k, j] - differences) ** 2 * (1 / kalman.variances[k, j])

@@ -12,12 +12,12 @@ from ...surrogate.native.executable import Executable
 from ...surrogate.symbolic.procedure import Array, Entry, Memory, Module, Workspace
 from ..plant.checks import vector
 from ..plant.plant import Plant, plant_of
-from .bank import FilterBank, Hypothesis
+from .bank import FilterBank
 from .belief import first_belief
+from .hypotheses import Hypothesis
 from .inputs import ACTUATORS
 from .model_error import ModelError
 from .sensors import Fault
-from .window import Track
 
 
 class Estimation:
@@ -65,7 +65,7 @@ class Estimator:
         self.flow, self.system = flow, flow.system
         self._compiled = self._compile()
         self.memory: Memory = self._compiled.code.memory()
-        self._bank.configure(self.memory, first)
+        self._bank.filters.configure(self.memory, first)
         self.memory[self._compiled.estimation.disturbances] = self._plant.task.disturbance_rest
         self.reset()
 
@@ -124,7 +124,8 @@ class Estimator:
         """Of the states and then the parameters."""
         memory, shown = self.memory, self._shown
         slopes = np.where(memory[self._bank.model.logarithmic], memory[self._bank.estimate], 1.0)[shown]
-        return memory[self._track.belief.covariance][np.ix_(shown, shown)] * slopes * slopes[:, None]
+        track = self._bank.filters[int(memory[self._bank.chosen])]
+        return memory[track.belief.covariance][np.ix_(shown, shown)] * slopes * slopes[:, None]
 
     @property
     def model_fits(self) -> bool:
@@ -134,17 +135,17 @@ class Estimator:
     @property
     def dead_time(self) -> float:
         """The dead time of the controls that the observations show, beyond any that the model declares."""
-        return ACTUATORS[int(self.memory[self._track.actuator])].dead_time * self._plant.task.period
+        return ACTUATORS[int(self.memory[self._bank.actuator])].dead_time * self._plant.task.period
 
     @property
     def lag(self) -> float:
         """The time constant of a first-order lag of the controls that the observations show and the model lacks."""
-        return ACTUATORS[int(self.memory[self._track.actuator])].lag * self._plant.task.period
+        return ACTUATORS[int(self.memory[self._bank.actuator])].lag * self._plant.task.period
 
     @property
     def left_domain(self) -> bool:
         """Whether the last update needed the solver, outside the flow map's ranges."""
-        return bool(self.memory[self._track.outside])
+        return bool(self.memory[self._bank.outside])
 
     @property
     def faults(self) -> dict[str, str]:
@@ -155,10 +156,6 @@ class Estimator:
     @property
     def _bank(self) -> FilterBank:
         return self._compiled.estimation.bank
-
-    @property
-    def _track(self) -> Track:
-        return self._bank.tracks[int(self.memory[self._bank.chosen])]
 
     @functools.cached_property
     def _shown(self) -> np.ndarray:

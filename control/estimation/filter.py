@@ -62,6 +62,11 @@ class KalmanFilter:
         self.gains = work.array("gains", rows, outputs, d)
         self.innovations = work.array("innovations", rows, outputs)
         self.variances = work.array("variances", rows, outputs)
+        # Of the last row, before any jump: each output's squared normalised innovation, and the innovation itself.
+        self.surprises, self.surprising_innovations = (
+            work.array("surprises", outputs),
+            work.array("surprising", outputs),
+        )
         self._jump = work.array("jump")
 
     @procedure
@@ -158,9 +163,11 @@ class KalmanFilter:
         jump, surprise, seen = local(), local(), local()
         with loop(self.sizes.outputs) as j:
             innovation, variance = self.innovations[k, j], self.variances[k, j]
-            with when(~is_finite(innovation * innovation + variance)):
+            self.surprises[j] = square = innovation * innovation / variance
+            self.surprising_innovations[j] = innovation
+            with when(~is_finite(square + variance)):
+                self.surprises[j] = 0
                 next_pass()
-            square = innovation * innovation / variance
             bounded, trend = minimum(maximum(innovation * apply("rsqrt", variance), -3), 3), belief.trends[j]
             belief.trends[j] = trend + _TREND_RATE * (bounded - trend)
             surprise.value = maximum(surprise.value, maximum(square, bounded * trend / _TREND_VARIANCE))

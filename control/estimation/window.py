@@ -81,13 +81,13 @@ class Window:
         return self.model.plant.system.t0 + self._task.period * (self.steps.value - 1 - age)
 
     @procedure
-    def restart(self, packed: Array) -> None:
-        """Begins a track's window at the present row, from its present belief."""
+    def restart(self, packed: Array, row: Index) -> None:
+        """Begins a track's window at that row, from its present belief."""
         track = Track(packed, self.sizes)
         track.anchor.packed[:] = track.belief.packed
-        track.path[self.newest] = track.point[: self.sizes.states]
+        track.path[row] = track.point[: self.sizes.states]
         track.linearised_at[:] = track.point[: self.sizes.modelled]
-        track.anchor_row.value = self.row.value
+        track.anchor_row.value = row
 
     @procedure
     def load(self, packed: Array) -> None:
@@ -115,27 +115,32 @@ class Window:
         return as_index(best.value)
 
     def preview(self, track: Track, width: Index) -> None:
-        """Compares the newest observation with what a track predicts, and changes nothing in that track."""
+        """Compares the newest observation with what a track predicts, and leaves its belief as it is."""
         newest = self.newest
         self.load(track.packed)
-        self._linearise(newest - 1, newest, track.actuator.value, 1.0)
+        track.outside.value = self._linearise(newest - 1, newest, track.actuator.value, 1.0)
         self.kalman.start(newest - 1)
         self.kalman.predict(newest, width)
         self.kalman.compare(newest)
 
     @procedure
-    def update(self, packed: Array, width: Index) -> Node:
-        """Takes the newest row into a track, and gives that row's log-likelihood."""
+    def update(self, packed: Array, width: Index, is_previewed: Condition) -> Node:
+        """Takes the newest row into a track, and gives that row's log-likelihood.
+
+        If `preview` has just run on this track, the first pass uses its linearisation.
+        """
         track, model, belief = Track(packed, self.sizes), self.model, self.kalman.belief
         newest, anchor_row, iterations = self.newest, track.anchor_row.value, self._task.spec.iterations
         budget = min(_ROWS_PER_ITERATION * iterations, _ROWS) if iterations else _ROWS
         rows_left, first = local((self.steps.value > 1).choose(budget, _FIRST_PASSES)), local(newest - 1)
         bound_cost = local()
-        self.load(packed)
+        with when(~is_previewed):
+            self.load(packed)
         with loop(_FIRST_PASSES) as passes:
             start = as_index(first.value)
             rows_left.value -= (length := (newest - start).real)
-            track.outside.value = self._linearise(start, newest, track.actuator.value, (passes < 1).choose(1, 0))
+            with when(~(is_previewed & (passes < 1))):
+                track.outside.value = self._linearise(start, newest, track.actuator.value, (passes < 1).choose(1, 0))
             with when(first.value > anchor_row):
                 belief.packed[:] = track.belief.packed
             with otherwise():
@@ -145,9 +150,8 @@ class Window:
             moved, bound_cost.value = self.smoother.run(start, newest, width)
             model.take_point()
             is_stale = self._is_stale(track) & (rows_left.value > newest.real - anchor_row - 0.5)
-            is_unsettled = (moved > (length > 1).choose(_SETTLED_WINDOW, _SETTLED_ROW)) & (
-                rows_left.value > length - 0.5
-            )
+            tolerance = (length > 1).choose(_SETTLED_WINDOW, _SETTLED_ROW)
+            is_unsettled = (moved > tolerance) & (rows_left.value > length - 0.5)
             with when(~(is_stale | is_unsettled)):
                 leave()
             first.value = is_stale.choose(anchor_row, first.value)

@@ -83,7 +83,7 @@ class Backup:
 
     def _worst_threat(self) -> tuple[Node, Threat]:
         """Bad news is an error of `quantile` standard deviations of the open loop, with no further observation."""
-        outlook, width = self._outlook, self._outlook.width
+        outlook, width = self._outlook, self._outlook.bank.width
         share, stage, constraint = local(), local(), local()
         slopes, first_arrival = scratch(len(self._slopes)), smallest(self._planner.arrival)
         outlook.rewind()
@@ -105,7 +105,7 @@ class Backup:
 
         Unless those are enough, it leaves them in `_inputs`, and fills `_slopes`.
         """
-        planner, model, slopes, width = self._planner, self._model, self._slopes, self._outlook.width
+        planner, model, slopes, width = self._planner, self._model, self._slopes, self._outlook.bank.width
         left, reach = local(excess), local()
         self._outlook.load_slopes(threat.stage + 1, threat.constraint, slopes)
         with loop(threat.stage + 1, reverse=True) as k:

@@ -81,7 +81,7 @@ class Margins:
 
     def _follow_covariance(self) -> None:
         """Runs the filter's covariance along the plan, `lag` rows behind the stage whose margins it gives."""
-        outlook, kalman, width = self._outlook, self._kalman, self._outlook.width
+        outlook, kalman, width = self._outlook, self._kalman, self._outlook.bank.width
         lag, first_arrival = self._lag(), smallest(self._planner.arrival)
         gain = scratch(kalman.sizes.estimated)
         outlook.rewind()
@@ -111,7 +111,7 @@ class Margins:
         return variance.value + outlook.variance(slopes, width)
 
     def _lag(self) -> Node:
-        return _REACTION + smallest(self._planner.arrival) + self._outlook.bank.actuator("look_ahead")
+        return _REACTION + smallest(self._planner.arrival) + self._outlook.bank.delay("look_ahead")
 
     @procedure
     def _slack(self, c: Index) -> Node:

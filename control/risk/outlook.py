@@ -29,10 +29,6 @@ class Outlook:
         """By Boole's inequality, an episode keeps its risk if each of its steps keeps an even share."""
         memory[self.quantile] = -NormalDist().inv_cdf(risk / self.model.plant.task.spec.steps)
 
-    @property
-    def width(self) -> Index:
-        return self.bank.width(self.bank.choice)
-
     def start(self) -> None:
         """Keeps the belief that the filter and the model hold now, as that of the plan's start."""
         self.start_covariance[...] = self.bank.kalman.belief.covariance
