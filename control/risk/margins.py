@@ -20,6 +20,7 @@ from ...surrogate.symbolic.procedure import (
     total,
     when,
 )
+from ..estimation.bank import NOMINAL
 from ..estimation.smoother import pull_back
 from ..plant.plant import TOLERANCE
 from .outlook import Outlook
@@ -28,6 +29,9 @@ from .outlook import Outlook
 _REACTION = 1
 # A margin is worth planning again for if it has changed by this share, where the plan is this near to it.
 _NOTABLE, _NEAR = 0.05, 10 * TOLERANCE
+# The noise level of a wrong model overshoots, and would drive the plant far from its set-point. Its margins are
+# therefore at most this many typical sizes, unless they were already wider while the model fitted.
+_WIDEST_IF_WRONG = 1.0
 # Margins are left as they are while the plan keeps this many of the widest from every constraint ...
 _FAR = 4.0
 # ... and neither that distance nor the variance of the state has changed for the worse by this factor.
@@ -40,11 +44,12 @@ class Margins:
     def __init__(self, work: Workspace, outlook: Outlook) -> None:
         self._outlook, self._planner, self._kalman = outlook, outlook.planner, outlook.bank.kalman
         self.widest, self._slack_then = work.array("widest", outlook.count), work.array("slack_then", outlook.count)
+        self._widest_if_right = work.array("widest_if_right", outlook.count)
         self._variance_then = work.array("variance_then")
         self._wanted = work.array("wanted_margins", outlook.stages, 2, outlook.count)
 
     def reset(self) -> None:
-        self.widest[:] = math.inf
+        self.widest[:], self._widest_if_right[:] = math.inf, 0
 
     @procedure
     def may_matter(self) -> Condition:
@@ -78,11 +83,14 @@ class Margins:
         self._variance_then.value = self._state_variance()
         with loop(self._outlook.count) as c:
             self.widest[c], self._slack_then[c] = largest(self._wanted[:, :, c]), self._slack(c)
+        with when(self._outlook.bank.choice.equals(NOMINAL)):
+            self._widest_if_right[:] = self.widest
 
     def _follow_covariance(self) -> None:
         """Runs the filter's covariance along the plan, `lag` rows behind the stage whose margins it gives."""
         outlook, kalman, width = self._outlook, self._kalman, self._outlook.bank.width
         lag, first_arrival = self._lag(), smallest(self._planner.arrival)
+        model_fits = outlook.bank.choice.equals(NOMINAL)
         gain = scratch(kalman.sizes.estimated)
         outlook.rewind()
         with loop(outlook.stages) as k:
@@ -93,6 +101,7 @@ class Margins:
                     kalman.condition(observed, j, width, 0.0, gain)
             with loop(2) as end, loop(outlook.count) as c:
                 margin = outlook.margin(self._variance(k + end, c, observed, width))
+                margin = model_fits.choose(margin, minimum(margin, maximum(self._widest_if_right[c], _WIDEST_IF_WRONG)))
                 # Until today's action arrives no input can win a margin back, so none is asked to.
                 slack = maximum(-outlook.excess[k + end, c] - 2 * TOLERANCE, 0)
                 self._wanted[k, end, c] = (k + end > first_arrival).choose(margin, minimum(margin, slack))
