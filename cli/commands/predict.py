@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ...surrogate.support.errors import DomainError, InputError
+from ..fit_options import with_reading_options
 from ..models import equations_of, flow_or_solver, load_model, trained
-from ..options import Json, Model, Seed, assignments, numbers, option
+from ..options import Json, Model, Seed, numbers, option
 from ..output import require_writable
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ _POINTS, _DRAWN_POINTS, _MAX_POINTS = 101, 401, 1_000_000
 _BAND_SAMPLES = 2000
 
 
+@with_reading_options
 def command(
     model: Model,
     settings: Annotated[
@@ -38,12 +40,8 @@ def command(
     data: Annotated[Path | None, option("A table of inputs and doses. By default that of the fit.", "FILE")] = None,
     group_column: Annotated[str | None, option("The table's column of groups.", "COLUMN")] = None,
     inputs: Annotated[str | None, option("Between the table's rows: hold or linear.", "KIND")] = None,
-    column: Annotated[list[str] | None, option("Where in the table to read a name.", "NAME=COLUMN")] = None,
-    sheet: Annotated[str | None, option("The sheet of a workbook.", "NAME")] = None,
-    decimal: Annotated[str | None, option("point or comma, where 1,234 could be either.", "MARK")] = None,
-    dates: Annotated[str | None, option("day-first or month-first, where 01/02 could be either.", "ORDER")] = None,
-    time_unit: Annotated[str | None, option("s, min, h or day, for dates, clock times and durations.", "UNIT")] = None,
-    missing: Annotated[list[str] | None, option("A code for a missing value, such as -999.", "CODE")] = None,
+    *,
+    options: dict[str, Any],
     duration: Annotated[
         float | None, option("By default that of the table or the fit, or the horizon.", "TIME")
     ] = None,
@@ -75,13 +73,11 @@ def command(
         return _predict_field(loaded, (fitted.values if fitted else {}) | given, duration, points, output, as_json)
 
     given, drawn = checked_settings(system, given), output is not None and output.suffix.lower() == ".png"
-    reading = {"columns": assignments("--column", column), "sheet": sheet, "decimal": decimal, "dates": dates}
-    reading |= {"time_unit": time_unit, "missing": missing or None}  # type: ignore[dict-item]
     scenario = None
     if data or (fitted and fitted.fit.table):
         from ...control.scenario import TableOptions, scenario_for
 
-        scenario = scenario_for(system, data, fitted, given, start, TableOptions(inputs, group_column, group, reading))
+        scenario = scenario_for(system, data, fitted, given, start, TableOptions(inputs, group_column, group, options))
     times = _times(system, scenario, fitted, start, duration, points, drawn)
     samples = _BAND_SAMPLES * bool(fitted and drawn) if samples is None else samples
     flow = scenario or _flow(loaded, system, solver or bool(prior), times[0])

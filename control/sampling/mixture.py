@@ -115,7 +115,7 @@ def fit_mixture(points: np.ndarray, weights: np.ndarray) -> Mixture:
     return Mixture(mixture.shares, mixture.means, factors, np.full(len(factors), freedom))
 
 
-def _moments(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def moments(points: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     shares = weights / weights.sum()
     mean = shares @ points
     offsets = points - mean
@@ -126,7 +126,7 @@ def _from_members(points: np.ndarray, weights: np.ndarray, members: np.ndarray) 
     """Nearly normal components with the moments of their members. One with too few is dropped."""
     parts = [weights * column for column in members.T]
     parts = [part for part in parts if effective_count(part) > points.shape[1] + 1] or [weights]
-    means, covariances = zip(*(_moments(points, part) for part in parts), strict=True)
+    means, covariances = zip(*(moments(points, part) for part in parts), strict=True)
     shares = np.array([part.sum() for part in parts])
     freedoms = np.full(len(parts), _FREEDOMS[-1])
     return Mixture(shares / shares.sum(), np.array(means), cholesky(np.array(covariances)), freedoms)
@@ -148,9 +148,9 @@ def _clusters(points: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
 def _best_split(points: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
     """Which points lie on one side of the best cut through the mean, if two normals then fit better than one."""
     size, count = points.shape[1], effective_count(weights)
-    mean, covariance = _moments(points, weights)
+    mean, covariance = moments(points, weights)
     standard = (points - mean) / np.sqrt(covariance.diagonal() + 1e-280)
-    longest = np.linalg.eigh(_moments(standard, weights)[1])[1][:, -1]
+    longest = np.linalg.eigh(moments(standard, weights)[1])[1][:, -1]
     # Separate modes and curved ridges have a kurtosis far from 3. Only the likeliest few coordinates are tried.
     unusual = np.argsort(-np.abs(np.log(weights @ (standard**2) ** 2 / weights.sum() / 3 + 1e-9)))[:6]
     whole, parameters = np.linalg.slogdet(covariance)[1], (size + 1) * (size + 2) / 2
@@ -162,7 +162,7 @@ def _best_split(points: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
         gain = whole / 2
         for half in (side, ~side):
             share = weights[half].sum() / weights.sum()
-            gain += share * (math.log(share) - np.linalg.slogdet(_moments(points[half], weights[half])[1])[1] / 2)
+            gain += share * (math.log(share) - np.linalg.slogdet(moments(points[half], weights[half])[1])[1] / 2)
         if best_gain < gain < np.inf:
             best, best_gain = side, gain
     return best

@@ -54,7 +54,7 @@ class Moves:
 
     def advance(self, walkers: Walkers, count: int, rng: np.random.Generator, tune: bool = False) -> Walkers:
         """Makes `count` moves. With `tune`, the step and the share of local moves adapt meanwhile."""
-        points = self.proposal.chart.forward(walkers.values)
+        points = self.proposal.coordinates.forward(walkers.values)
         weights = self._log_weights(walkers, self.proposal.at(points)[1])
         if not self.local_share:
             return self._jump(walkers, weights, count, rng)

@@ -18,13 +18,13 @@ _FALSE_NEIGHBOURS, _FALSE_DRIFT = 0.03, 0.01
 _LEAST_FREEDOM = 5
 # The test of a drift correlates each residual with this share of its series before it, if that is enough rows.
 _WINDOW_SHARE, _LEAST_WINDOW = 0.07, 3
-# The grid over which the model is averaged: correlation lengths in rows, from this to a share of the longest series,
+# The grid over which the model is averaged: correlation lengths in rows, from this to a share of the pool's rows,
 # and the shares of the variance that are correlated, with their prior weights.
 _SHORTEST, _LONGEST_SHARE, _LENGTHS = 0.6, 0.5, 10
 # The prior is flat in the logarithm of the length up to about this, and falls as 1 / length beyond. A higher value
 # covers short series better and widens long ones more than they need.
 _USUAL_LENGTH = 6
-_SHARES, _SHARE_WEIGHTS = np.array([1.0, 0.6, 0.25]), np.array([0.8, 0.12, 0.08])
+_SHARES, _SHARE_WEIGHTS = np.array([1.0, 0.97, 0.85, 0.6, 0.25]), np.array([0.74, 0.04, 0.06, 0.09, 0.07])
 
 
 class ScoreVariance(NamedTuple):
@@ -72,8 +72,7 @@ def score_variance(cells: Cells, absorbed: np.ndarray) -> ScoreVariance:
     """
     contrasts = Contrasts.of(cells, absorbed)
     freedom = np.maximum(contrasts.freedom(cells), 3)
-    longest = np.maximum.reduceat(np.bincount(cells.series), cells.series[cells.pool_starts])
-    lengths = np.geomspace(_SHORTEST, np.maximum(_LONGEST_SHARE * longest, 2), _LENGTHS)
+    lengths = np.geomspace(_SHORTEST, np.maximum(_LONGEST_SHARE * np.bincount(cells.pool), 2), _LENGTHS)
     links = np.exp(-1 / lengths)[:, cells.pool] * cells.linked
     length, share = np.indices((_LENGTHS, len(_SHARES))).reshape(2, -1)
     parts = [_judged(cells, contrasts, links[length[k]], _SHARES[share[k]]) for k in contrasts.batches(len(length))]
