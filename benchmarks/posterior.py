@@ -7,6 +7,7 @@ from common import SHARED, chosen_parts, pin_to_one_core, show, show_targets
 
 pin_to_one_core()
 
+import functools
 import importlib.util
 import json
 import os
@@ -22,7 +23,7 @@ import pandas as pd
 from posterior_peers import run_numpyro, run_stan, stan_program
 from scipy import signal, stats
 
-from tmpinn.control import fit, sample
+from tmpinn import control
 from tmpinn.control.sampling.diagnostics import arviz
 from tmpinn.surrogate import Solver, System
 
@@ -40,6 +41,7 @@ ROBERTSON = System(
     },
     t0=0,
 )
+fit, sample = (functools.partial(call, progress=False) for call in (control.fit, control.sample))
 HEADER = ["Method", "Effective draws", "CPU s", "Effective draws / s", "tmpinn is faster by"]
 
 
@@ -124,16 +126,17 @@ def command():
 def noise_models():
     """The cost of a declared noise model, beside least squares on the same scale."""
     declared, table = System.load(LYNX_HARE[0]), pd.read_csv(LYNX_HARE[1])
+    flat = declared.replace(priors={})
     calls = {
-        "noise='log', classical=True": lambda: fit(declared, table, noise="log", classical=True),
-        "noise='log'": lambda: fit(declared.replace(priors={}), table, noise="log"),
-        "[noise] with two levels": lambda: fit(declared.replace(priors={}), table),
+        "noise='log', classical=True": lambda: fit(flat, table, noise="log", classical=True),
+        "noise='log'": lambda: fit(flat, table, noise="log"),
+        "[noise] with two levels": lambda: fit(flat, table),
         "[noise] and [priors]": lambda: fit(declared, table),
     }
     seconds = {name: cpu_seconds(call, 5)[1] for name, call in calls.items()}
     least = next(iter(seconds.values()))
     show("One fit of lynx and hare", ["Fit", "ms", "Ratio"], [[k, 1e3 * s, s / least] for k, s in seconds.items()])
-    show_targets([["Twice least squares over a declared noise", 2 * least / max(seconds.values()), 1]])
+    show_targets([["Twice least squares over a declared noise", 2 * least / max(list(seconds.values())[2:]), 1]])
 
 
 def _unzipped(kind, name):
@@ -234,7 +237,7 @@ def coverage(repeats=500):
             }
             shares = []
             for classical in False, True:
-                groups = fit(system, table, group="id", classical=classical, starts=4, progress=False, **options).groups
+                groups = fit(system, table, group="id", classical=classical, starts=4, **options).groups
                 low, high = np.transpose([group.intervals["linear"]["k"] for group in groups.values()])
                 shares.append(100 * np.mean((low <= 0.5) & (high >= 0.5)))
             rows[-1].append("{:.0f} ({:.0f})".format(*shares))

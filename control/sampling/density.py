@@ -9,7 +9,8 @@ import numpy as np
 
 from ...surrogate.support.errors import InputError
 from ..fitting.problem import Problem
-from ..uncertainty.assessment import Assessment, curvature_at
+from ..uncertainty.assessment import Assessment
+from ..uncertainty.information import curvature_at
 from .proposal import Mode, Target
 
 MAX_UNKNOWNS = 60

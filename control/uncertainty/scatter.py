@@ -10,7 +10,7 @@ from scipy.special import chdtri, ndtri
 from .cells import LEAST_COUNT, Cells
 from .restricted import Contrasts
 
-# How often each test may reject well-behaved data. Together they leave the answer alone about 19 times in 20.
+# How often each test may reject well-behaved data. With the others, they leave the answer alone 9 times in 10 or more.
 _FALSE_LEVELS, _FALSE_DISPERSION = 0.01, 0.03
 # Twice the log-likelihood that the best of the shapes must gain. Constant normal noise exceeds it 2 times in 100.
 _SHAPE_GAIN = 5.0
@@ -52,7 +52,7 @@ class Scatter(NamedTuple):
         return self.level * np.exp(self.power * np.log(np.abs(fitted) + self.floor) + self.rate * elapsed)
 
     def take(self, rows: Any) -> Scatter:
-        return Scatter(*(np.broadcast_to(field, np.shape(self.level))[rows] for field in self))
+        return Scatter(*(field[rows] for field in self))
 
     @property
     def shaped(self) -> Any:

@@ -18,7 +18,7 @@ _FALSE_NEIGHBOURS, _FALSE_DRIFT = 0.03, 0.01
 _LEAST_FREEDOM = 5
 # The test of a drift correlates each residual with this share of its series before it, if that is enough rows.
 _WINDOW_SHARE, _LEAST_WINDOW = 0.07, 3
-# The grid over which the model is averaged: correlation lengths in rows, from this to a share of the pool's rows,
+# The grid over which the model is averaged: correlation lengths in rows, from this to a share of a series,
 # and the shares of the variance that are correlated, with their prior weights.
 _SHORTEST, _LONGEST_SHARE, _LENGTHS = 0.6, 0.5, 10
 # The prior is flat in the logarithm of the length up to about this, and falls as 1 / length beyond. A higher value
@@ -72,7 +72,9 @@ def score_variance(cells: Cells, absorbed: np.ndarray) -> ScoreVariance:
     """
     contrasts = Contrasts.of(cells, absorbed)
     freedom = np.maximum(contrasts.freedom(cells), 3)
-    lengths = np.geomspace(_SHORTEST, np.maximum(_LONGEST_SHARE * np.bincount(cells.pool), 2), _LENGTHS)
+    # Many series can show a correlation that outlasts any one of them, such as an offset of its own in each.
+    longest = _LONGEST_SHARE * np.bincount(cells.pool) * np.bincount(cells.pool[cells.series_starts])
+    lengths = np.geomspace(_SHORTEST, np.maximum(longest, 2), _LENGTHS)
     links = np.exp(-1 / lengths)[:, cells.pool] * cells.linked
     length, share = np.indices((_LENGTHS, len(_SHARES))).reshape(2, -1)
     parts = [_judged(cells, contrasts, links[length[k]], _SHARES[share[k]]) for k in contrasts.batches(len(length))]
