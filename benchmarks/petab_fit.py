@@ -14,11 +14,10 @@ pin_to_one_core()
 
 import numpy as np
 
-from tmpinn.control import fit
+from tmpinn.control import fit, load_petab
 from tmpinn.control.fitting.options import FitOptions
 from tmpinn.control.fitting.solvers import on_solver
 from tmpinn.control.fitting.study import prepare
-from tmpinn.control.petab import load_petab
 
 
 def gradient(name, options):

@@ -30,7 +30,7 @@ SEARCH_RTOL, SEARCH_ATOL = 1e-6, 1e-8
 
 
 def imported(name, folder, rtol=RTOL, atol=ATOL):
-    importer = PetabImporter.from_yaml(str(problem_file(name)), output_folder=str(folder / name), validate_petab=False)
+    importer = PetabImporter.from_yaml(str(problem_file(name)), output_folder=str(folder / name))
     objective = importer.create_objective_creator().create_objective(verbose=False)
     solver = objective.amici_solver
     solver.set_relative_tolerance(rtol)

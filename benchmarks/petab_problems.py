@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from tmpinn.control.petab import load_petab
+from tmpinn.control import load_petab
 from tmpinn.surrogate import InputError, SolverError
 
 

@@ -27,7 +27,7 @@ def settings_of(folder):
 
 
 def states_at(system, start, times):
-    flow = Solver(system, rtol=1e-10, atol=1e-14 * min(np.abs(start).max(), 1) or 1e-16, stiff=True).compile()
+    flow = Solver(system, rtol=1e-10, atol=1e-14 * min(np.abs(start).max(), 1) or 1e-16).compile()
     return flow(start, np.empty(0), times)
 
 

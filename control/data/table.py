@@ -248,16 +248,6 @@ class Table:
                 require_no_missing_code(values)
         return values
 
-    def time_column(self) -> int:
-        from .times import read_times
-
-        return self.header.index(read_times(self).heading)
-
-    def holds_dates(self, column: int) -> bool:
-        from .times import read_times
-
-        return read_times(self).kind != "number"
-
     def labels(self, column: int) -> tuple[np.ndarray, list[str]]:
         """Each row's index into the distinct labels, which are in order of appearance; -1 for an empty cell."""
         codes, distinct = pd.factorize(pd.Series(self._cells[column], dtype=None if self.kind(column) != "O" else "O"))
