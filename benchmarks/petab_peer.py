@@ -20,6 +20,7 @@ pin_to_one_core()
 
 import amici.sim.sundials as sundials
 import numpy as np
+import petab.v1 as petab
 from pypesto.optimize import FidesOptimizer, OptimizeOptions, minimize
 from pypesto.petab import PetabImporter
 
@@ -30,7 +31,10 @@ SEARCH_RTOL, SEARCH_ATOL = 1e-6, 1e-8
 
 
 def imported(name, folder, rtol=RTOL, atol=ATOL):
-    importer = PetabImporter.from_yaml(str(problem_file(name)), output_folder=str(folder / name))
+    problem = petab.Problem.from_yaml(problem_file(name))
+    if name == "Fiedler":  # AMICI needs an observable for each gel
+        petab.flatten_timepoint_specific_output_overrides(problem)
+    importer = PetabImporter(problem, output_folder=str(folder / name))
     objective = importer.create_objective_creator().create_objective(verbose=False)
     solver = objective.amici_solver
     solver.set_relative_tolerance(rtol)

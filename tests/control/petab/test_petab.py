@@ -105,8 +105,10 @@ def test_periods_after_equilibration_and_a_measurement_at_rest(tmp_path):
 
 
 def test_priors_on_a_scale_keep_their_meaning(tmp_path):
-    columns = "parameterId parameterScale lowerBound upperBound nominalValue estimate objectivePriorType objectivePriorParameters"
-    rows = "k_wild log10 0.01 100 0.5 1 parameterScaleNormal 1;2\n gain log10 0.1 100 2 1 . .\n sd lin 0 inf 1 1 normal 0;1"
+    columns = FIRST["parameter"].splitlines()[0] + " objectivePriorType objectivePriorParameters"
+    rows = """k_wild log10 0.01 100 0.5 1 parameterScaleNormal 1;2
+        gain log10 0.1 100 2 1 . .
+        sd lin 0 inf 1 1 normal 0;1"""
     petab = read_petab(write_problem(tmp_path, FIRST | {"parameter": f"{columns}\n{rows}"}))
     assert petab.parameters["k_wild"].distribution().cdf(1000) == pytest.approx(stats.norm.cdf(1))
     assert petab.parameters["sd"].log_prior(1) == pytest.approx(stats.halfnorm.logpdf(1))
