@@ -49,12 +49,13 @@ _LENGTH, _FIRST_STEP = variable("@length"), variable("@first_step")
 
 
 class _Trial(NamedTuple):
-    """A step of `_LENGTH`. It stands if `excess`, the squared ratio of error to allowance, is below 1, and if
-    `fraction`, the share of it that crosses no surface, is 1. `values` is the carry after it.
+    """A step of `_LENGTH`. It stands if `excess`, the squared ratio of error to allowance, is below 1, and `retry`
+    is not. Then the share `kept` of it is taken, which leaves the carry at `values`. See also `crossings.Review`.
     """
 
     excess: Node
-    fraction: Node
+    retry: Node
+    kept: Node
     values: Values
 
 
@@ -98,7 +99,7 @@ class _Integrator:
         if self.dynamics.has_switches:
             working &= STALLS < MAX_STALLS
         arrived = (is_done & ~(self.t < NOW) & ~is_nan(self.t)).choose(1, math.nan)
-        overtime = infinitesimal(ELAPSED) - (infinitesimal(LAG) if self.dynamics.has_switches else ZERO)
+        overtime = infinitesimal(minimum(ELAPSED, NEVER)) - (infinitesimal(LAG) if self.dynamics.has_switches else ZERO)
         final = [x * arrived for x in self.dynamics.advanced(overtime)[: len(self.dynamics.states)]]
 
         present = self.of_start | dict(zip(self.x, state_carry(control), strict=True))
@@ -162,21 +163,21 @@ class _Integrator:
     def _update(self) -> Values:
         """The carry after one pass. What is left out stays as it is."""
         control, h, transitions = self.control, _LENGTH, self.transitions
-        excess, fraction, stepped = self._trial()
-        arrival = if_less(h, self.t - NOW, NOW + h, self.t)
-        stepped |= {NOW: arrival, CLOCK: control.clock(arrival), STALLS: if_less(_HEADWAY * NOW, h, 0, STALLS)}
+        excess, retry, kept, stepped = self._trial()
+        arrival = if_less(kept * h, self.t - NOW, NOW + kept * h, self.t)
+        stepped |= {NOW: arrival, CLOCK: control.clock(arrival), STALLS: if_less(_HEADWAY * NOW, kept * h, 0, STALLS)}
         # The window outlives a step, since the last trials at a surface may be very short.
         stepped |= {_AIMED: NEVER * ONE, _WINDOW: maximum(control.precision * h, _WINDOW / 10)}
         is_accurate = excess < 1
-        accepted = condition(stop_gradient((is_accurate & ~(fraction < 1) & ~transitions.pending).choose(1, 0)))
+        accepted = condition(stop_gradient((is_accurate & ~(retry < 1) & ~transitions.pending).choose(1, 0)))
 
         resized = h * control.growth(excess)
         # A step that was cut short, to land on `t` or on a switch, says nothing against a longer one.
         tried = {_PROPOSED: is_accurate.choose(if_less(h, _PROPOSED, maximum(_PROPOSED, resized), resized), resized)}
         tried[LIMITED_STEPS] = LIMITED_STEPS + control.is_limited(h)
-        tried[_AIMED] = is_accurate.choose(fraction * h, _AIMED)
+        tried[_AIMED] = is_accurate.choose(retry * h, _AIMED)
         # Before the first step there is no window, and a rejected trial gives the only scale for one.
-        tried[_WINDOW] = maximum(_WINDOW, control.precision * h * is_accurate.choose(maximum(fraction, 1e-3), 1e-3))
+        tried[_WINDOW] = maximum(_WINDOW, control.precision * h * is_accurate.choose(maximum(retry, 1e-3), 1e-3))
         # A transition may excite any mode, so the probe starts afresh.
         jumped = transitions.after | dict(zip(self.probe, self.sizes, strict=True)) | {STALLS: STALLS + 1}
 
@@ -195,12 +196,13 @@ class _Integrator:
         if control.probe:
             probe_excess, values = self._probed(step, least)
             excess = if_differentiated(excess + probe_excess, excess)
-        new = list(map(dynamics.roots.lifted, self.x, step.new))
+        step = step._replace(new=list(map(dynamics.roots.lifted, self.x, step.new)))
 
-        window, fraction = maximum(self.window, control.precision * h), ONE
+        window, retry, kept, new = maximum(self.window, control.precision * h), ONE, ONE, step.new
         if dynamics.frozen.surfaces:
-            found = review(dynamics, self.transitions.distances, step._replace(new=new), window / h, control.tiny)
-            fraction = if_less(window, h, found.fraction, 1)
+            found = review(dynamics, self.transitions.distances, step, window / h, control.tiny)
+            retry, kept, new = if_less(window, h, found.retry, 1), found.kept, found.new
+            new = list(map(dynamics.roots.lifted, self.x, new))
             excess = if_less(window, h, maximum(excess, found.roughness), excess)
         if dynamics.may_be_undefined:
             # The steps shrink as they near a switch that is NaN beyond. A last one, by Euler's method, gets across.
@@ -208,16 +210,14 @@ class _Integrator:
             euler = [x + h * rate for x, rate in zip(self.x, dynamics.rates, strict=True)]
             new = list(map(is_blocked.choose, euler, new))
             values = {probe: is_blocked.choose(probe, value) for probe, value in values.items()}
-            excess, fraction = is_blocked.choose(0 * ONE, excess), is_blocked.choose(1, fraction)
+            excess, retry, kept = map(is_blocked.choose, (ZERO, ONE, ONE), (excess, retry, kept))
         values |= dict(zip(self.x, new, strict=True))
-        results = [stop_gradient(excess), stop_gradient(fraction)]
+        results = [stop_gradient(excess), stop_gradient(retry), kept]
         if dynamics.has_switches:
             values |= self.transitions.after_step(new)
-            # The step begins with the lag taken back, and on the surfaces along which the state slides.
-            begin = dynamics.at(dynamics.advanced(-infinitesimal(LAG)), dynamics.sliding.projected)
-            results = dynamics.at(begin, [*results, *values.values()])
-            values = dict(zip(values, results[2:], strict=True))
-        return _Trial(results[0], results[1], values)
+            results = self.transitions.from_step_start([*results, *values.values()])
+            values = dict(zip(values, results[3:], strict=True)) | self.transitions.held
+        return _Trial(results[0], results[1], results[2], values)
 
     def _probed(self, step: Step, least: list[Node]) -> tuple[Node, Values]:
         """The probe's squared ratio of error to allowance, and its new values."""

@@ -123,9 +123,10 @@ class StepControl:
 
         NaN shrinks the step, since a shorter one may stay where the rates are defined.
         """
-        # The error of both methods grows as h^5, so the power is -1/10. Square roots give -3/32 at less cost.
-        root = apply("rsqrt", apply("sqrt", apply("sqrt", excess + 1e-12)))
-        factor = 0.85 * root / apply("sqrt", apply("sqrt", root))
+        # The error of both methods grows as h^5, which calls for the power -1/10. That is the eighth root to the power
+        # -0.8, and two of its tangents, at 0.2 and at 1, are near enough and much quicker.
+        root = apply("sqrt", apply("sqrt", apply("sqrt", excess)))
+        factor = 0.85 / minimum(0.2 + 0.8 * root, 0.055 + 1.1 * root)
         return minimum(if_less(0.1, factor, factor, 0.1), 6)
 
     def is_limited(self, h: Node) -> Node:

@@ -17,6 +17,10 @@ _DOPRI_A = (
     (35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84),
 )
 _DOPRI_ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
+_DOPRI_BULGE = (
+    *(-12715105075 / 11282082432, 0, 87487479700 / 32700410799, -10690763975 / 1880347072),
+    *(701980252875 / 199316789632, -1453857185 / 822651844, 69997945 / 29380423),
+)
 
 
 class Rosenbrock(NamedTuple):
@@ -95,12 +99,17 @@ RODAS5P = Rosenbrock(
 
 
 class Step(NamedTuple):
-    """`first_slope` and `last_slope` are those of the state at the two ends, times the length of the step."""
+    """`first_slope` and `last_slope` are those of the state at the two ends, times the length of the step.
+
+    At the fraction s of the step, the cubic with those slopes plus `bulge * s^2 (1 - s)^2` is as accurate as the step
+    itself. A method whose error control does not vouch for that gives no `bulge`.
+    """
 
     new: list[Node]
     error: list[Node]
     first_slope: list[Node]
     last_slope: list[Node]
+    bulge: list[Node] | None = None
 
 
 class DenseStep(NamedTuple):
@@ -135,7 +144,8 @@ def dopri5_step(x: Vector, rates: Vector, h: Scalar) -> Step:
     for row in _DOPRI_A:
         point = _combined([h], [_combined(row, stages)], x)
         stages.append(_rates_at(x, rates, point))
-    return Step(point, *(_combined([h], [slope]) for slope in (_combined(_DOPRI_ERROR, stages), rates, stages[-1])))
+    slopes = _combined(_DOPRI_ERROR, stages), rates, stages[-1], _combined(_DOPRI_BULGE, stages)
+    return Step(point, *(_combined([h], [slope]) for slope in slopes))
 
 
 def rodas4_step(x: Vector, rates: Vector, h: Scalar) -> DenseStep:

@@ -1,7 +1,8 @@
 """What happens between steps, in no time: a mode changes, or an event fires.
 
 A pass of the solver's loop makes one such transition if any is pending, and else tries a step. Modes come first,
-the inner ones before those that read them, so that events see conditions that are consistent.
+the inner ones before those that read them, so that events see conditions that are consistent. A mode that only
+events read is passive: it needs no pass of its own, and changes together with the next event or step.
 
 Derivatives. When the arguments change, a transition comes earlier or later. To first order, by the implicit function
 theorem, the delay is -dg/g' for a guard g. So before a transition the state advances by that infinitesimal time, and
@@ -30,12 +31,14 @@ from ..symbolic.graph import (
     dot,
     free_variables,
     if_less,
+    maximum,
     minimum,
     substitute,
     variable,
 )
 from .crossings import Distance, is_linear
 from .dynamics import infinitesimal
+from .sliding import Slide
 from .sparse import sparse_jacobian
 from .step_control import NOW, START, StepControl
 
@@ -44,7 +47,7 @@ Values = dict[Node, Node]
 
 # A guard's rounding error is taken as this many times its bound to first order.
 _NOISE = 8
-# A guard has just been crossed if it is within so many windows of zero. The window shrinks tenfold in the last step.
+# A kink has just been crossed if it is within so many windows of zero. The window shrinks tenfold in the last step.
 _WINDOWS = 50
 # A `floor` turns to the next integer when its argument is this far from the present one.
 _CELL_EDGE = 0.55
@@ -84,23 +87,38 @@ class Transitions:
         self.distances: list[Distance] = []
         # The time from `control.clock` to the next switch or event that is known in advance.
         self.wait = reduce(minimum, [switch.wait for switch in frozen.time_switches], constant(NEVER))
-        self._held: Values = {}
+        # Whether the condition of each event holds now, by the carry that remembers it.
+        self.held: Values = {}
         changes = {switch.mode: self._time_change(switch.mode, switch.guard) for switch in frozen.time_switches}
         changes |= {surface.side: self._surface_change(surface) for surface in frozen.surfaces}
         self._changes = {mode: changes[mode] for mode in frozen.rules if mode in changes}
+        read = set(free_variables([*self._dynamics.rates, *frozen.rules.values()]))
+        self._passive = {s.side: changes[s.side] for s in frozen.surfaces if s.side not in read and not s.cell}
+        # The carry of the passive modes, brought up to date.
+        self._fresh = {
+            old: change.pending.choose(new, old)
+            for change in self._passive.values()
+            for old, new in change.values.items()
+        }
         self.after: Values = {}
         self.pending = self._choose(at_end)
 
     def after_step(self, new: Sequence[Node]) -> Values:
-        """What an accepted step to the state `new` changes."""
-        values = {LAG: ZERO, **self._held}
+        """What an accepted step to the state `new` changes, to be passed through `from_step_start`."""
+        values = {LAG: ZERO} | {node: node for node in self._fresh}
         for surface in self._dynamics.frozen.surfaces:
             if not surface.is_kink:
                 guard, noise = self._dynamics.at(new, [surface.guard, self._noise(surface.guard)])
                 margin = _margin(surface)
-                kept = if_less(margin, surface.side * guard, 0, margin)
-                values[margin] = self._is_sliding(surface).choose(absolute(guard) + noise, kept)
+                is_clear = (surface.side * guard > margin) & ~self._is_sliding(surface)
+                values[margin] = is_clear.choose(0, maximum(margin, absolute(guard) + noise))
         return values
+
+    def from_step_start(self, formulas: Sequence[Node]) -> list[Node]:
+        """A step begins with the lag taken back, on the surfaces of its slides, and with passive modes up to date."""
+        dynamics = self._dynamics
+        begin = dynamics.at(dynamics.advanced(-infinitesimal(LAG)), dynamics.sliding.projected)
+        return substitute(formulas, dict(zip(dynamics.x, begin, strict=True)) | self._fresh)
 
     def _time_change(self, mode: Node, guard: Node) -> _Change:
         wanted = self._dynamics.frozen.rules[mode]
@@ -109,45 +127,59 @@ class Transitions:
         return _Change(_differ(wanted, mode), {mode: wanted}, _Cause(is_close, guard))
 
     def _surface_change(self, surface: Surface) -> _Change:
-        """Within its margin, the state counts as on the surface, and belongs to the side that it is heading for."""
+        """Within its margin, the state counts as on the surface, and belongs to the side that it is heading for.
+
+        Beyond the margin and on the wrong side, another transition has moved it there, and has set the time.
+        """
         dynamics, side, guard = self._dynamics, surface.side, surface.guard
         # A kink is not worth landing on once the state has died down below its tolerance.
         (speed,), noise = dynamics.speeds([guard]), self._noise(guard, surface.is_kink * self._control.rtol)
         margin = ZERO if surface.is_kink else _margin(surface)
-        is_close = _kept(absolute(guard) < margin + 2 * noise + _WINDOWS * self._window * absolute(speed))
         is_on = _kept(~(margin < absolute(guard)))
-        distance = if_less(0, absolute(side), side * guard, -absolute(guard)) + margin
+        distance = Distance(
+            if_less(0, absolute(side), side * guard, -absolute(guard)) + margin, noise, is_linear(dynamics, guard)
+        )
         values = {side: is_on.choose(_sign_or(speed, side), sign(guard))}
         if surface.cell:
             leaves = absolute(guard) > _CELL_EDGE
             values[surface.cell] = leaves.choose(nearest_integer(guard) + surface.cell, surface.cell)
             values[side] = leaves.choose(sign(guard - nearest_integer(guard)), values[side])
         if slide := dynamics.sliding.slides.get(surface):
-            sliding, (above, below) = condition(slide.active), slide[1:]
-            noises = [self._noise(rate) for rate in (above, below)]
-            arrives = is_on | (is_close & (side * guard < 0))
-            enters = arrives & ~(above > 0) & ~(below < 0) & (above < below)
-            stays = is_on & ~(above > noises[0] / 2) & ~(below < -noises[1] / 2)
-            slides = condition(sliding.choose(stays.choose(1, 0), enters.choose(1, 0)))
-            heading = if_less(0, side, above, if_less(side, 0, below, speed))
-            onward = sliding.choose(if_less(0, above, 1, -1), _sign_or(heading, side))
-            values[side] = slides.choose(-1, is_on.choose(onward, values[side]))
-            values[slide.active], self.start[slide.active] = slides.choose(1, 0), ZERO
-            self.distances += [
-                Distance(sliding.choose(-above, distance), sliding.choose(noises[0], noise), is_linear=False),
-                Distance(sliding.choose(below, 1), sliding.choose(noises[1], 0), is_linear=False),
-            ]
+            values |= self._slide_change(surface, slide, is_on, values[side], distance)
         else:
-            self.distances.append(Distance(distance, noise, is_linear(dynamics, guard)))
+            self.distances.append(distance)
         pending = reduce(or_, [_differ(new, old) for old, new in values.items()])
-        crosses = is_close & (absolute(side) > 0) & ~self._is_sliding(surface)
         if surface.is_kink:
-            # Only second derivatives need the time of a kink, which is ill-conditioned where the guard just hovers.
-            typical = dynamics.at([constant(dynamics.typical_size(x)) for x in dynamics.x], dynamics.noise([guard]))
-            crosses &= absolute(speed) * self._window > _CLEAR_CROSSING * self._control.precision * typical[0]
+            crosses = self._crosses_kink(guard, speed, noise)
         else:
-            values[margin], self.start[margin] = (is_on | is_close).choose(absolute(guard) + noise, 0), ZERO
-        return _Change(_kept(pending), values, _Cause(_kept(crosses), guard))
+            crosses = is_on & ~self._is_sliding(surface)
+            values[margin], self.start[margin] = is_on.choose(margin, 0), ZERO
+        return _Change(_kept(pending), values, _Cause(_kept(crosses & (absolute(side) > 0)), guard))
+
+    def _slide_change(self, surface: Surface, slide: Slide, is_on: Condition, side: Node, distance: Distance) -> Values:
+        """For a surface that can hold the state. `side` and `distance` are those of one that cannot."""
+        sliding, above, below = condition(slide.active), slide.above, slide.below
+        noise_above, noise_below = self._noise(above), self._noise(below)
+        enters = ~(above > 0) & ~(below < 0) & (above < below)
+        stays = ~(above > noise_above / 2) & ~(below < -noise_below / 2)
+        slides = _kept(is_on & condition(sliding.choose(stays.choose(1, 0), enters.choose(1, 0))))
+        # The very rates that decide on sliding also decide the heading, so that rounding cannot set the two at odds.
+        heading = if_less(0, surface.side, above, if_less(surface.side, 0, below, side))
+        onward = sliding.choose(if_less(0, above, 1, -1), _sign_or(heading, surface.side))
+        linear = distance.is_linear and is_linear(self._dynamics, above) and is_linear(self._dynamics, below)
+        self.distances += [
+            Distance(sliding.choose(-above, distance.value), sliding.choose(noise_above, distance.noise), linear),
+            Distance(sliding.choose(below, 1), sliding.choose(noise_below, 0), linear),
+        ]
+        self.start[slide.active] = ZERO
+        return {surface.side: slides.choose(-1, is_on.choose(onward, side)), slide.active: slides.choose(1, 0)}
+
+    def _crosses_kink(self, guard: Node, speed: Node, noise: Node) -> Condition:
+        """Only second derivatives need the time of a kink, which is ill-conditioned where the guard just hovers."""
+        dynamics, reach = self._dynamics, self._window * absolute(speed)
+        (typical,) = dynamics.at([constant(dynamics.typical_size(x)) for x in dynamics.x], dynamics.noise([guard]))
+        is_clear = reach > _CLEAR_CROSSING * self._control.precision * typical
+        return is_clear & (absolute(guard) < 2 * noise + _WINDOWS * reach)
 
     def _choose(self, at_end: Condition) -> Condition:
         """Sets `after` to the effect of the first transition that is pending, and returns whether there is one."""
@@ -156,11 +188,12 @@ class Transitions:
         queued = {i: variable(f"@queued{i}") for i, event in enumerate(events) if event.condition}
         taken = has_queue = _kept(reduce(or_, map(condition, queued.values()), condition(False)))
         causes = []
-        for change in self._changes.values():
+        for change in (change for mode, change in self._changes.items() if mode not in self._passive):
             chosen, taken = _kept(change.pending & ~taken), _kept(taken | change.pending)
             self.after |= {old: chosen.choose(new, old) for old, new in change.values.items()}
             causes.append(_Cause(chosen & change.cause.applies, change.cause.guard))
         is_settled, taken = ~taken, _kept(taken & ~has_queue)
+        self.after |= {old: is_settled.choose(new, old) for old, new in self._fresh.items()}
         firing = []
         for i, holds in enumerate(substitute(dynamics.conditions, self._sides_for_events(at_end))):
             fires = condition(False)
@@ -183,7 +216,9 @@ class Transitions:
     def _sides_for_events(self, at_end: Condition) -> Values:
         """A sliding state is on its surface. So is one that ends a call there, since the next call will find it so."""
         return {
-            s.side: (self._is_sliding(s) | (at_end & ~(absolute(s.guard) > 0))).choose(0, s.side)
+            s.side: (self._is_sliding(s) | (at_end & ~(absolute(s.guard) > 0))).choose(
+                0, self._fresh.get(s.side, s.side)
+            )
             for s in self._dynamics.frozen.surfaces
         }
 
@@ -193,7 +228,7 @@ class Transitions:
         if system.uses_time:
             # A call from t0 sees `t > t0` turn true.
             first = if_less(0, is_opening(system, CLOCK), system.events[i].condition or ZERO, first)
-        self.start[held], self.after[held], self._held[held] = first, is_settled.choose(holds, held), holds
+        self.start[held], self.after[held], self.held[held] = first, is_settled.choose(holds, held), holds
         return held < holds
 
     def _timer(self, i: int, j: int) -> tuple[Node, Node]:
@@ -241,7 +276,7 @@ class Transitions:
 
 
 def _margin(surface: Surface) -> Node:
-    """The carry that holds how far from the surface the state was found when its mode last changed."""
+    """The carry that holds how far past the surface the last landing was, until a step ends clear of it."""
     return variable(f"{surface.side.label}/margin")
 
 
