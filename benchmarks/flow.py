@@ -1,4 +1,4 @@
-"""The cost of a flow map: the surrogate beside solvers that are set to be just as accurate, on one core.
+"""The cost of a flow map: the surrogate beside other libraries, set to be just as accurate, on one core.
 
     training   time, size and error of the default method on the nine systems
     mild       end points and gradients on the nine systems
@@ -6,7 +6,8 @@
     sizes      batches of 1 to a million; end points, trajectories and Jacobians; when training has paid
     curves     draws error against cost, as flow-cost.png
 
-Needs casadi and heyoka: pip install ".[benchmarks]"
+flow_rivals.py has the strongest rivals, which are fixed steps in native code.
+Needs casadi, diffrax and heyoka: pip install ".[benchmarks]"
 """
 
 import functools
@@ -23,20 +24,20 @@ os.environ["EQX_ON_ERROR"] = "nan"
 import flow_methods as methods
 import numpy as np
 from common import geometric_mean, show, show_targets
+from flow_systems import NINE
 from flow_trials import ROWS, Case
-from paper_tables import LARGER, SEVEN
 
 from tmpinn.cli.output import panels, save_picture
 
-NINE, STIFF = SEVEN + LARGER, ("enzyme", "stiff_oscillator")
+STIFF = ("enzyme", "stiff_oscillator")
 OURS = [methods.NativeSurrogate, methods.JaxSurrogate]
-OWN_KERNELS = [methods.Bare, methods.NativeRK4, methods.NativeSolver]
+OWN_KERNELS = [methods.NativeRK4, methods.NativeSolver]
 case = functools.cache(Case)
 
 
 def everyone(subject):
     special = methods.NativeRosenbrock if subject.stiff else methods.Heyoka
-    return [*OURS, *OWN_KERNELS, methods.JaxRK4, methods.Diffrax, special, methods.Cvodes, methods.Scipy]
+    return [*OURS, *OWN_KERNELS, methods.JaxRK4, methods.Diffrax, special, methods.Cvodes]
 
 
 def compare(subject, kinds, job="end", count=ROWS):
@@ -66,16 +67,18 @@ def training():
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     for subject in subjects:
         found = subject.phi.check()
-        size = [found[key] for key in ("steps", "order", "hidden_units")]
-        errors = [f"{found[key]:.1e}" for key in ("error", "mae")]
+        size = [found.get(key) for key in ("steps", "stages", "end_stages")]
+        errors = [f"{found[key]:.1e}" for key in ("error", "worst", "mae")]
         gradient = f"{max(group['error'] for group in found['gradient_error'].values()):.2%}"
         coverage = f"{found['estimate']['coverage']:.1%}"
         rows.append(
             [found["model"], subject.training_seconds, *size, *errors, found["network_gain"], gradient, coverage]
         )
-    header = "System|Seconds|Steps|Order|Units|Error|MAE|Network's gain|Gradient error|Estimate covers"
+    header = "System|Seconds|Steps|Stages|End stages|Error|Worst|MAE|Network's gain|Gradient error|Estimate covers"
     show(f"Training from an empty cache; peak memory {peak:.0f} MB", header.split("|"), rows)
-    show_targets([["Network's gain", geometric_mean(row[7] for row in rows[: len(NINE)]), 5]])
+    nine = rows[: len(NINE)]
+    gain, slowest = geometric_mean(row[8] for row in nine), max(row[1] for row in nine)
+    show_targets([["Network's gain", gain, 5], ["15 s / the slowest training", 15 / slowest, 1]])
 
 
 def mild():
@@ -95,7 +98,6 @@ def mild():
         ["diffrax / native", geometric_mean(ratios(ends, "diffrax Tsit5")), 50],
         ["CVODES / native, one call, least", min(ratios(single, "CVODES")), 10],
     ])  # fmt: skip
-    print(f"RK4, native / native: {geometric_mean(ratios(ends, 'RK4, native')):.2f}\n")
 
 
 def stiff():

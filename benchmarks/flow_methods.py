@@ -17,23 +17,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optimistix
-from scipy.integrate import solve_ivp
+from flow_classical import fixed_steps
 
-from tmpinn.surrogate import Solver, Surrogate
-from tmpinn.surrogate.flow.compiled import NativeFlow
-from tmpinn.surrogate.learned.scheme import MAX_STEPS
-from tmpinn.surrogate.learned.taylor_model import TaylorModel
-from tmpinn.surrogate.model.arguments import ELAPSED, argument_nodes
-from tmpinn.surrogate.solver.tableaux import rk4_step
+from tmpinn.surrogate import Solver
 from tmpinn.surrogate.support.devices import float64
 from tmpinn.surrogate.symbolic.calculus import jacobian
-from tmpinn.surrogate.symbolic.graph import ZERO, Function, dot, if_less, substitute, variables
+from tmpinn.surrogate.symbolic.graph import Function, dot, variables
 from tmpinn.surrogate.symbolic.jax_operations import JAX
 from tmpinn.surrogate.symbolic.operations import ARITHMETIC, ELEMENTARY
-from tmpinn.surrogate.symbolic.program import Program
 
 ROWS, POINTS = 4096, 100
-STEP_COUNTS = sorted({round(1.02**k) for k in range(530)})
+STEP_COUNTS = sorted({round(1.02**k) for k in range(465)})
 TOLERANCES = [10 ** (-k / 4) for k in range(4, 41)]
 # Several times faster on these systems than diffrax's default root finder.
 CHORD = diffrax.with_stepsize_controller_tols(optimistix.Chord)()
@@ -80,50 +74,23 @@ class NativeSolver(Compiled):
         return Solver(self.system, rtol, rtol * np.array(self.phi.report.spans), self.stiff).compile()
 
 
-class Bare(Compiled):
-    """The surrogate's own steps with no network, on a mesh that is finer by the setting."""
+class NativeRK4(Compiled):
+    name, settings, most_rows = "RK4, native", STEP_COUNTS, 65_536
 
-    name, settings = "No network, native", [1.04**k for k in range(-20, 70)]
-
-    def flow(self, finer):
-        scheme, horizon = self.phi.scheme.without_network(), self.system.horizon
-        step = horizon / min(math.ceil(finer * horizon / scheme.step), MAX_STEPS // 2) * (1 + 1e-6)
-        first = scheme.first_step and scheme.first_step / finer
-        mesh = {"step": step, "first_step": first, "growth": scheme.growth ** (1 / finer)}
-        return Surrogate(self.system, self.phi.domain, scheme.model_copy(update=mesh)).compile()
+    def flow(self, steps):
+        return fixed_steps(self.phi, "RK4", steps).compile()
 
 
 class NativeRosenbrock(Compiled):
-    name, settings = "Rosenbrock, native", [steps for steps in STEP_COUNTS if steps < MAX_STEPS]
+    name, settings = "Rosenbrock, native", STEP_COUNTS
 
     def flow(self, steps):
-        scheme = TaylorModel(base="rosenbrock", order=4, step=self.system.horizon / steps * (1 + 1e-6), terms=[])
-        return Surrogate(self.system, self.phi.domain, scheme).compile()
+        return fixed_steps(self.phi, "RODAS4", steps).compile()
 
 
 def hermite(s, h, before, slope_before, after, slope_after):
     rise = after - before
     return before + s * (rise + (s - 1) * ((1 - 2 * s) * rise + h * ((s - 1) * slope_before + s * slope_after)))
-
-
-class NativeRK4(Compiled):
-    name, settings, most_rows = "RK4, native", STEP_COUNTS, 65_536
-
-    def flow(self, steps):
-        return NativeFlow(self.phi, [functools.partial(self.program, steps)])
-
-    def program(self, steps, resumable):
-        system, h = self.system, self.system.horizon / steps
-        x, old, (done,) = variables("x", len(system.x)), variables("old", len(system.x)), variables("done", 1)
-
-        def at(point, nodes):
-            return substitute(nodes, dict(zip(system.x, point, strict=True)))
-
-        ends = zip(old, at(old, system.rates), x, at(x, system.rates), strict=True)
-        outputs = {"x": [hermite(ELAPSED / h - done + 1, h, *end) for end in ends] if resumable else x}
-        start, update = [*system.x, *system.x, ZERO], [*at(x, rk4_step(system.x, system.rates, h)), *x, done + 1]
-        again = if_less(done, ELAPSED / h if resumable else steps, 1, 0)
-        return Program(argument_nodes(system), outputs, [*x, *old, done], start, update, again, steps, resumable)
 
 
 class Jitted(Method):
@@ -345,36 +312,3 @@ class Cvodes(Method):
             return results
 
         return call
-
-
-class Scipy(Method):
-    """`solve_ivp` with RK45, or LSODA for a stiff system, on a right-hand side compiled by Numba."""
-
-    name, settings, most_rows = "SciPy", TOLERANCES, 256
-
-    def prepare(self, tol, job, x0, theta):
-        field, x0 = field_and_start(self.system, job, x0)
-        rates, horizon = self._compiled(job, field), self.system.horizon
-        options = {"rtol": tol, "atol": tol * min(self.phi.report.spans), "method": "LSODA" if self.stiff else "RK45"}
-        if job == "path":
-            options["t_eval"] = times_of(self.system, job)
-
-        def call():
-            rows = zip(x0.astype(float), theta.astype(float), strict=True)
-            paths = [solve_ivp(rates, (0, horizon), x, args=(p,), **options).y.T for x, p in rows]
-            return paths if job == "path" else [path[-1] for path in paths]
-
-        return call
-
-    def _compiled(self, job, field):
-        if job not in vars(self).setdefault("_rates", {}):
-            import numba
-            import sympy
-
-            from tmpinn.surrogate.symbolic.sympy_bridge import to_sympy
-
-            x, p = variables("x", len(field.outputs)), variables("p", len(self.system.p))
-            renamed = substitute(field.outputs, dict(zip(field.inputs, [*x, *p], strict=True)))
-            arguments = [sympy.Symbol("t"), to_sympy(x), to_sympy(p)]
-            self._rates[job] = numba.njit(sympy.lambdify(arguments, tuple(to_sympy(renamed)), "math", cse=True))
-        return self._rates[job]

@@ -4,18 +4,16 @@ import bisect
 import functools
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from common import seconds
 from flow_methods import ROWS, NativeSurrogate, times_of
+from flow_systems import load
 
-from tmpinn.surrogate import Solver, System, train
+from tmpinn.surrogate import Solver, train
 from tmpinn.surrogate.measure.accuracy import quantile, trajectory_errors
 from tmpinn.surrogate.measure.sampling import draw
 from tmpinn.surrogate.solver.stiffness import is_stiff
-
-EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 
 
 @dataclass
@@ -37,8 +35,7 @@ class Trial:
 
 class Case:
     def __init__(self, model):
-        example = EXAMPLES / f"{model}.toml"
-        self.system = system = System.load(example if example.exists() else model)
+        self.system = system = load(model)
         if system.inputs or system.uses_time or not system.parameters:
             raise SystemExit(f"{model}: the peers here take parameters, and neither inputs nor t.")
         self.stiff = is_stiff(system)

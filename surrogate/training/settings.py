@@ -29,6 +29,7 @@ class SearchSettings:
     # An end network makes calls at other times dearer, so it must save this share at the horizon.
     end_saving: float = 0.15
     # It is one straight run of code. Beyond this many operations, its derivatives take seconds to compile.
+    # Rosenbrock stages save more, and may have twice as many.
     end_operations: int = 3_000
     end_stages: int = 72
 

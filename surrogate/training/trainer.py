@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     import jax
 
 # Rosenbrock stages take a new Jacobian this often. With four, training diverged on nonlinear fast transients.
-_RENEWAL = 2
+RENEWAL = 2
 
 
 class Trainer:
@@ -55,7 +55,7 @@ class Trainer:
         examples = whole_trajectories(self.pilot)
         # Weights for each state would leak a fast state's large rate into the slow ones.
         groups = self._groups(examples, 1 if implicit else SETTINGS.end_weights // (2 * stages))
-        network = StageNetwork.untrained(stages, groups, _RENEWAL * implicit)
+        network = StageNetwork.untrained(stages, groups, RENEWAL * implicit)
         return StageFit(self._layer(implicit), network, examples, self.rng)
 
     def _groups(self, examples: Examples, most: int) -> list[int]:
