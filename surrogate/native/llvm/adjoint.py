@@ -60,6 +60,9 @@ class AdjointGenerator(Generator):
         self.reversals = [program.of_start, program.of_pass, program.of_output]
         self.item_bytes = b.lanes * b.bits // 8
 
+    def writes_paths(self) -> bool:
+        return False
+
     def close(self) -> None:
         super().close()
         self.b.do(f"call void @free(ptr {self.b.emit(f'load ptr, ptr {self.tape}')})")

@@ -22,8 +22,11 @@ class Generator:
 
     def __init__(self, program: Program, stored_bits: int, bits: int, lanes: int) -> None:
         self.b, self.program = Builder(bits, lanes), program
-        groups = [*program.inputs.values(), *program.outputs.values()]
-        operands = [Operand(self.b, i, len(nodes), stored_bits) for i, nodes in enumerate(groups)]
+        groups, is_path = [*program.inputs.values(), *program.outputs.values()], self.writes_paths()
+        operands = [
+            Operand(self.b, i, len(nodes), stored_bits, holds_times=is_path and i >= len(program.inputs))
+            for i, nodes in enumerate(groups)
+        ]
         self.inputs = dict(zip(program.inputs, operands, strict=False))
         self.outputs = dict(zip(program.outputs, operands[len(self.inputs) :], strict=True))
         self.sources = {node: (name, i) for name, nodes in program.inputs.items() for i, node in enumerate(nodes)}
@@ -31,6 +34,9 @@ class Generator:
         self.used = {self.sources[node][0] for node in self.order if node in self.sources}
         self.graph = Evaluator(self.b, self.order, self._load_input)
         self.row = self.count = ""
+
+    def writes_paths(self) -> bool:
+        return self.program.resumable
 
     def text(self) -> str:
         b = self.b

@@ -4,8 +4,10 @@ An operand is four 64-bit words: the address of an array, and its strides in byt
 between times and between columns.
 """
 
+import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -15,24 +17,48 @@ from .machine import register_bits
 OPERAND_WORDS = 4
 # Up to this many columns, a block of packed rows is transposed in registers.
 _MOST_SHUFFLED = 12
+# A power of two, and enough to fill a tile from a single column.
+_HELD_TIMES = 16
+# Wider tiles need shuffles between the halves of a register, which are slow.
+_TILE = 4
 
 
 class Operand:
-    """One group of inputs or outputs. Whole blocks of rows pass through a buffer on the stack."""
+    """One group of inputs or outputs. Whole blocks of rows pass through a buffer on the stack.
 
-    def __init__(self, b: Builder, index: int, size: int, stored_bits: int) -> None:
+    An output that `holds_times` gathers several in its buffer, if they are adjacent in memory, to write them as tiles.
+    """
+
+    def __init__(self, b: Builder, index: int, size: int, stored_bits: int, holds_times: bool = False) -> None:
         self.b, self.size, self.stored = b, size, float_type(stored_bits)
         self.data, self.row_stride, self.time_stride, self.column_stride = (
             b.emit(f"load {kind}, ptr {b.emit(f'getelementptr i64, ptr %operands, i64 {OPERAND_WORDS * index + i}')}")
             for i, kind in enumerate(("ptr", "i64", "i64", "i64"))
         )
-        self.buffer = b.emit(f"alloca {b.real}, i64 {size}, align 64")
-        self.address = self.data
+        self.can_shuffle = b.lanes > 1 and self.stored == b.scalar
+        self.depth = _HELD_TIMES if holds_times and self.can_shuffle and size <= _MOST_SHUFFLED else 1
+        self.buffer = self.window = b.emit(f"alloca {b.real}, i64 {size * self.depth}, align 64")
+        self.address, self.columns, self.is_due = self.data, str(size), "true"
 
     def seek(self, row: str, time: str = "0") -> None:
         b = self.b
+        if self.depth > 1:
+            time = self._hold(time)
         offsets = b.emit(f"mul i64 {row}, {self.row_stride}"), b.emit(f"mul i64 {time}, {self.time_stride}")
         self.address = b.emit(f"getelementptr i8, ptr {self.data}, i64 {b.emit(f'add i64 {offsets[0]}, {offsets[1]}')}")
+
+    def _hold(self, time: str) -> str:
+        """Gives the first time that the buffer holds."""
+        b = self.b
+        adjacent = b.emit(f"icmp eq i64 {self.time_stride}, {b.emit(f'mul i64 {self.column_stride}, {self.size}')}")
+        last = b.emit(f"select i1 {adjacent}, i64 {self.depth - 1}, i64 0")
+        held = b.emit(f"and i64 {time}, {last}")
+        before = b.emit(f"mul i64 {held}, {self.size}")
+        self.window = b.emit(f"getelementptr {b.real}, ptr {self.buffer}, i64 {before}")
+        self.columns = b.emit(f"add i64 {before}, {self.size}")
+        is_final = b.emit(f"icmp eq i64 {b.emit(f'add i64 {time}, 1')}, %times")
+        self.is_due = b.emit(f"or i1 {b.emit(f'icmp eq i64 {held}, {last}')}, {is_final}")
+        return b.emit(f"sub i64 {time}, {held}")
 
     def load(self, column: int) -> str:
         b = self.b
@@ -51,7 +77,7 @@ class Operand:
     def _slot(self, column: int) -> str:
         b = self.b
         if b.lanes > 1:
-            return b.emit(f"getelementptr {b.real}, ptr {self.buffer}, i64 {column}")
+            return b.emit(f"getelementptr {b.real}, ptr {self.window}, i64 {column}")
         return b.emit(f"getelementptr i8, ptr {self.address}, i64 {b.emit(f'mul i64 {self.column_stride}, {column}')}")
 
     def move(self, direction: str, count: str) -> None:
@@ -59,27 +85,40 @@ class Operand:
         b = self.b
         if b.lanes == 1:
             return
-        general, done = b.name(), b.name()
-        if self.size <= _MOST_SHUFFLED and self.stored == b.scalar:
-            packed, item = b.name(), b.bits // 8
-            pairs = [(count, b.lanes), (self.row_stride, item * self.size), (self.column_stride, item)]
-            full, dense, adjacent = (b.emit(f"icmp eq i64 {value}, {wanted}") for value, wanted in pairs)
-            usable = b.emit(f"and i1 {full}, {dense}")
-            usable = b.emit(f"and i1 {usable}, {adjacent}") if self.size > 1 else usable
-            b.do(f"br i1 {usable}, label {packed}, label {general}")
-            b.begin(packed)
-            self._transpose(direction)
+        done, item, width = b.name(), b.bits // 8, min(_register_lanes(b), _TILE)
+
+        @contextmanager
+        def if_all(*tests: str) -> Iterator[None]:
+            taken, otherwise = b.name(), b.name()
+            met = functools.reduce(lambda first, second: b.emit(f"and i1 {first}, {second}"), map(b.emit, tests))
+            b.do(f"br i1 {met}, label {taken}, label {otherwise}")
+            b.begin(taken)
+            yield
             b.do(f"br label {done}")
-            b.begin(general)
+            b.begin(otherwise)
+
+        full, adjacent = f"icmp eq i64 {count}, {b.lanes}", f"icmp eq i64 {self.column_stride}, {item}"
+        if self.depth > 1:
+            with if_all(f"xor i1 {self.is_due}, true"):
+                pass
+        if self.can_shuffle and self.size <= _MOST_SHUFFLED:
+            packed = f"icmp eq i64 {self.row_stride}, {item * self.size}", f"icmp eq i64 {self.columns}, {self.size}"
+            with if_all(full, *packed, *[adjacent] * (self.size > 1)):
+                self._transpose(direction)
+        if self.can_shuffle and width > 1 and self.size * self.depth > _MOST_SHUFFLED:
+            b.definitions[_tiler(b, width, direction)] = None
+            with if_all(full, adjacent, f"icmp uge i64 {self.columns}, {width}"):
+                arguments = f"ptr {self.address}, i64 {self.row_stride}, i64 {self.columns}, ptr {self.buffer}"
+                b.do(f"call void @{direction}.tiles({arguments})")
         b.definitions[_mover(b, self.stored, direction)] = None
-        strides = f"i64 {self.row_stride}, i64 {self.column_stride}"
-        b.do(f"call void @{direction}(ptr {self.address}, {strides}, i64 {count}, i64 {self.size}, ptr {self.buffer})")
+        sizes = f"i64 {self.row_stride}, i64 {self.column_stride}, i64 {count}, i64 {self.columns}"
+        b.do(f"call void @{direction}(ptr {self.address}, {sizes}, ptr {self.buffer})")
         b.fall_into(done)
 
     def _transpose(self, direction: str) -> None:
         """Between `lanes` packed rows and the buffer, one register's worth of rows at a time."""
         b, size = self.b, self.size
-        width = math.gcd(b.lanes, register_bits() // b.bits)
+        width = _register_lanes(b)
         kind = f"<{width} x {b.scalar}>"
 
         def place(base: str, index: int) -> str:
@@ -103,6 +142,50 @@ class Operand:
                     value = shuffled(value, loaded[i], np.where(wanted // width == i, width + wanted % width, kept))
                     kept = lanes
                 b.do(f"store {kind} {value if others else shuffled(value, value, kept)}, ptr {target}, align 1")
+
+
+def _register_lanes(b: Builder) -> int:
+    return math.gcd(b.lanes, register_bits() // b.bits)
+
+
+def _tiler(b: Builder, width: int, direction: str) -> str:
+    """A loop over square tiles of rows with adjacent columns, each transposed in registers. The last may overlap."""
+    tile = Builder(b.bits, width)
+    for first in range(0, b.lanes, width):
+        starts = [tile.emit(f"mul i64 %stride, {first + i}") for i in range(width)]
+        rows = [tile.emit(f"getelementptr i8, ptr %corner, i64 {start}") for start in starts]
+        columns = [tile.emit(f"getelementptr {b.scalar}, ptr %slot, i64 {first + i * b.lanes}") for i in range(width)]
+        sources, targets = (rows, columns) if direction == "gather" else (columns, rows)
+        vectors = [tile.emit(f"load {tile.real}, ptr {source}, align 1") for source in sources]
+        # Each round interleaves the first half of the vectors with the second.
+        halves = [", ".join(f"i32 {half + i // 2 + i % 2 * width}" for i in range(width)) for half in (0, width // 2)]
+        for _ in range(width.bit_length() - 1):
+            vectors = [
+                tile.emit(f"shufflevector {tile.real} {one}, {tile.real} {other}, <{width} x i32> <{mask}>")
+                for one, other in zip(vectors, vectors[width // 2 :], strict=False)
+                for mask in halves
+            ]
+        for vector, target in zip(vectors, targets, strict=True):
+            tile.do(f"store {tile.real} {vector}, ptr {target}, align 1")
+    body = "\n".join(tile.lines[1:])
+    return f"""
+define internal void @{direction}.tiles(ptr %data, i64 %stride, i64 %size, ptr %buffer) nounwind {{
+entry:
+  %last = sub i64 %size, {width}
+  br label %tile
+tile:
+  %j = phi i64 [0, %entry], [%j.next, %tile]
+  %corner = getelementptr {b.scalar}, ptr %data, i64 %j
+  %slot = getelementptr {b.real}, ptr %buffer, i64 %j
+  {body}
+  %beyond = add i64 %j, {width}
+  %fits = icmp ult i64 %beyond, %last
+  %j.next = select i1 %fits, i64 %beyond, i64 %last
+  %more = icmp ult i64 %j, %last
+  br i1 %more, label %tile, label %done
+done:
+  ret void
+}}"""
 
 
 def _mover(b: Builder, stored: str, direction: str) -> str:

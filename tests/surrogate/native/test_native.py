@@ -37,6 +37,20 @@ def test_rows_reach_their_lanes_from_any_layout(size, bits, dtype, monkeypatch):
         np.testing.assert_array_equal(kernel(x=x)["y"], x[:, ::-1] + np.arange(size))
 
 
+@TYPES
+@pytest.mark.parametrize("size", [1, 3])
+def test_paths_reach_their_places_at_any_length(size, dtype):
+    nodes, (t,) = variables("x", size), variables("t", 1)
+    kernel = Kernel(Program({"x": nodes, "t": [t]}, {"y": [node + t for node in nodes]}, resumable=True), dtype)
+    x = 100 * np.arange(37 * size, dtype=dtype).reshape(37, size)
+    for count in 1, 2, 5, 16, 17, 35:
+        times = np.arange(count, dtype=dtype).reshape(1, count, 1)
+        packed, spaced = np.zeros((37, count, size), dtype), np.zeros((37, 2 * count, size), dtype)[:, ::2]
+        for y in packed, spaced, np.asfortranarray(packed):
+            kernel.run((x, times, y), 37, count)
+            np.testing.assert_array_equal(y, x[:, None] + times)
+
+
 def test_a_batch_large_enough_for_threads_is_whole():
     (node,) = variables("x", 1)
     x = np.linspace(0, 9, 2_000_003)[:, None]
