@@ -91,6 +91,9 @@ class Margins:
         outlook, kalman, width = self._outlook, self._kalman, self._outlook.bank.width
         lag, first_arrival = self._lag(), smallest(self._planner.arrival)
         model_fits = outlook.bank.choice.equals(NOMINAL)
+        # No input is asked to win a margin back before today's action arrives. Nor in the period after that, whose
+        # margin the last step set aside, if its forecast could be trusted: so late, it would take a violent move.
+        settled = first_arrival + (model_fits & (self._planner.steps.value > 0)).choose(_REACTION, 0)
         gain = scratch(kalman.sizes.estimated)
         outlook.rewind()
         with loop(outlook.stages) as k:
@@ -102,9 +105,8 @@ class Margins:
             with loop(2) as end, loop(outlook.count) as c:
                 margin = outlook.margin(self._variance(k + end, c, observed, width))
                 margin = model_fits.choose(margin, minimum(margin, maximum(self._widest_if_right[c], _WIDEST_IF_WRONG)))
-                # Until today's action arrives no input can win a margin back, so none is asked to.
                 slack = maximum(-outlook.excess[k + end, c] - 2 * TOLERANCE, 0)
-                self._wanted[k, end, c] = (k + end > first_arrival).choose(margin, minimum(margin, slack))
+                self._wanted[k, end, c] = (k + end > settled).choose(margin, minimum(margin, slack))
 
     def _variance(self, row: Index, c: Index, observed: Index, width: Index) -> Node:
         """Of constraint c at `row`, given the observations up to the row `observed`, where the covariance stands."""
