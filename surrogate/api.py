@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 import numbers
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
@@ -16,13 +15,12 @@ from .model.domain import Domain
 from .model.system import System, model_path, read_model_file
 from .sbml.reading import is_sbml, read_sbml
 from .support.cache import cached
-from .support.devices import training_device
+from .support.devices import may_have_accelerator, training_device
 from .support.document import Document
 from .support.errors import InputError, SwitchError, shorten, suggest
 from .support.files import PathLike
 
 if TYPE_CHECKING:
-    import jax
     import numpy as np
 
     from .learned.surrogate import Surrogate
@@ -33,6 +31,7 @@ METHODS = ("default", "pinn", "ho-pinn", "tm-pinn", "tm-pinn-nq")
 DEFAULT_TOL = 1e-4
 TOL_RANGE = (1e-10, 0.1)
 LEAST_FIELD_TOL = 1e-8
+_PAPER_ORDER = 3
 # These keys of a model leave its flow map as it is, so a change to them trains nothing anew.
 _NOT_DYNAMICS = {"description", "control", "outputs", "initial", "noise", "priors"}
 
@@ -132,20 +131,25 @@ def _train_flow(system: System, options: dict[str, Any], device: str | None, pro
 
     domain = Domain.declared(system)
 
-    def run(processor: jax.Device) -> Document:
-        from .training.validation import train_and_validate
+    method, order = options["method"], options["order"] or _PAPER_ORDER
+    accuracy = {"tol": options["tol"], "seed": options["seed"]}
 
-        return train_and_validate(system, domain, processor, progress, **options).to_document()
+    def run() -> Document:
+        from .training.run import train_and_validate, validated
+
+        if method == "default":
+            # On the CPU this method needs no JAX, which is slow to import.
+            processor = training_device(device) if device or may_have_accelerator() else None
+            return train_and_validate(system, domain, processor, progress, **accuracy).to_document()
+        from .paper.methods import train_scheme
+
+        scheme = train_scheme(
+            system, domain, method, order=order, seed=options["seed"], device=training_device(device), progress=progress
+        )
+        return validated(system, domain, scheme, **accuracy).to_document()
 
     dynamics = {key: table for key, table in system.to_dict().items() if key not in _NOT_DYNAMICS}
-    phi = Surrogate.from_document(_trained([dynamics, domain.ranges, options], device, run), system)
-    if (report := phi.report) and report.tol and report.float32 > report.tol:
-        warnings.warn(
-            f"tol = {report.tol:g} holds only in float64: float32 rounding gives an error of {report.float32:.2g}. "
-            "Enable jax_enable_x64, or call phi.compile() on float64 arrays.",
-            stacklevel=3,
-        )
-    return phi
+    return Surrogate.from_document(_trained([dynamics, domain.ranges, options], device, run), system)
 
 
 def _train_field(
@@ -163,22 +167,22 @@ def _train_field(
         raise InputError(f"With a [space] table, tol must be at least {LEAST_FIELD_TOL:g}, not {tol:g}.")
     promised = float(tol or validation.DEFAULT_TOL) if method == "default" else None
 
-    def run(processor: jax.Device) -> Document:
+    def run() -> Document:
         from .pde.training import train_and_validate
 
-        return train_and_validate(model, processor, progress, promised, seed).to_document()
+        return train_and_validate(model, training_device(device), progress, promised, seed).to_document()
 
     return Field.from_document(_trained([model.to_dict() | {"description": ""}, promised, seed], device, run), model)
 
 
-def _trained(key: list[Any], device: str | None, run: Callable[[jax.Device], Document]) -> Document:
+def _trained(key: list[Any], device: str | None, run: Callable[[], Document]) -> Document:
     """The result of `run`, through the cache. A model that a switch defeats is remembered too, and tried only once."""
     # Finding a device starts JAX. Only one that is asked for by name must be there when the result already is.
     platform = None if device is None else training_device(device).platform
 
     def build() -> bytes:
         try:
-            return run(training_device(device)).to_bytes()
+            return run().to_bytes()
         except SwitchError as error:
             return Document("refusal", {"message": str(error)}).to_bytes()
 

@@ -1,6 +1,9 @@
 """Runs the real training steps on each device: whether they agree with the CPU, and how fast they are."""
 
+import datetime
 import functools
+import json
+import os
 import platform
 import timeit
 from collections.abc import Callable
@@ -8,51 +11,70 @@ from typing import Any
 
 import jax
 import numpy as np
-import optax
 
 from .model.domain import Domain
 from .model.system import System
-from .optimise.trainer import adam_step, gauss_newton_step
-from .paper.methods import BATCH, Problem
-from .support.cache import cache_folder
+from .support.cache import cache_folder, cached
 from .support.devices import AGREEMENT, available_devices, disagreement, float64, installed_version, training_device
 from .support.errors import shorten
-from .training.gates import SAMPLES, gate_residual
 
-_PACKAGES = ("jax", "jaxlib", "jax-metal", "jax-mps", "casadi", "onnx", "onnxruntime", "flatbuffers")
+_PACKAGES = (
+    *("jax", "jaxlib", "jax-metal", "jax-mps", "llvmlite"),
+    *("casadi", "onnx", "onnxruntime", "flatbuffers", "python-libsbml", "petab"),
+)
+# Environment variables that start like this may change what a device computes.
+_SETTINGS = ("JAX_", "XLA_", "MLX_", "CUDA_", "NVIDIA_", "ENABLE_PJRT")
 Step = tuple[Callable[..., Any], tuple[Any, ...]]
 
 
-def checkup() -> dict[str, Any]:
-    """Versions, the cache, the device that training would use, and the outcome of each step on each device."""
-    devices, steps = available_devices(), _steps()
+def checkup(again: bool = False) -> dict[str, Any]:
+    """Versions, the cache, the device that training would use, and the outcome of each step on each device.
+
+    Unless `again`, checks that passed on the same devices, software and settings are not repeated.
+    """
+    devices = available_devices()
+    versions = {"python": platform.python_version(), **{name: installed_version(name) for name in _PACKAGES}}
+    measure = functools.cache(lambda: json.dumps(_measure(devices)).encode())
+    settings = sorted(item for item in os.environ.items() if item[0].startswith(_SETTINGS))
+    kinds = [[device.device_kind, device.client.platform_version] for device in devices.values()]
+    found = json.loads(cached("checkups", json.dumps([platform.uname(), versions, settings, kinds]), measure))
+    if again or not found["ok"]:
+        found = json.loads(measure())
+    return {
+        "versions": versions,
+        "cache": str(cache_folder()),
+        "training_device": next(name for name, device in devices.items() if device == training_device()),
+        **found,
+    }
+
+
+def _measure(devices: dict[str, jax.Device]) -> dict[str, Any]:
+    steps = _steps()
     with float64(False):
         checks = [
             {"device": name, "kind": device.device_kind, "method": method, **_check(step, device)}
             for name, device in devices.items()
             for method, step in steps.items()
         ]
-    return {
-        "versions": {"python": platform.python_version(), **{name: installed_version(name) for name in _PACKAGES}},
-        "cache": str(cache_folder()),
-        "training_device": next(name for name, device in devices.items() if device == training_device()),
-        "checks": checks,
-        "ok": not any(check["fault"] for check in checks),
-    }
+    now = datetime.datetime.now().isoformat(" ", "minutes")
+    return {"checks": checks, "checked": now, "ok": not any(check["fault"] for check in checks)}
 
 
 def _steps() -> dict[str, Step]:
-    """The default method's step sees no equations, so random numbers of a typical size stand in for them."""
-    rng, features, units, gates = np.random.default_rng(0), 7, 6, 8
+    """The steps of both kinds of training, for the pendulum."""
+    import optax
+
+    from .optimise.adam import adam_step
+    from .paper.methods import BATCH, Problem
+    from .training.layers import example_step
+
     system = System.load("pendulum")
-    paper = Problem(system, Domain.declared(system), "tm-pinn", 3, rng)
-    shapes = [(units, features), (gates, units + 1), (SAMPLES, features), (SAMPLES, gates, gates), (SAMPLES, gates)]
-    hidden, output, *samples = (rng.standard_normal(shape, np.float32) for shape in shapes)
+    paper = Problem(system, Domain.declared(system), "tm-pinn", 3, np.random.default_rng(0))
     weights = jax.tree.map(np.float32, paper.weights)
     batch = jax.tree.map(lambda leaf: np.float32(leaf[:BATCH]), paper.samples)
     moments = optax.ScaleByAdamState(np.int32(0), *[jax.tree.map(np.zeros_like, weights)] * 2)
     return {
-        "default": (functools.partial(gauss_newton_step, gate_residual), ((hidden, output), tuple(samples))),
+        "default": example_step(),
         "tm-pinn": (functools.partial(adam_step, paper.residual), (weights, batch, moments, np.float32(0.01))),
     }
 

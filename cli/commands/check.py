@@ -16,7 +16,7 @@ def command(
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
-    """Measure error, gradient error and speed against the solver. Fails if the error exceeds tol."""
+    """Measure error, gradient error and speed against the solver. Fails if the promise of tol does not hold."""
     from ...surrogate.learned.surrogate import Surrogate
 
     phi = trained(load_model(model))
@@ -30,20 +30,28 @@ def command(
     else:
         _print(found)
     if not found["passed"]:
-        sys.exit(f"Error: the error exceeds tol = {found['tol']:g}; train again with a tighter --tol.")
+        sys.exit(f"Error: {found['fault']}")
+
+
+def _design(found: dict[str, Any]) -> str:
+    each = "{stages} trained stages" if found.get("stages") else "order {order}"
+    parts = [f"{{steps}} steps of {each}", "{hidden_units} hidden units", "{end_stages} stages straight to the horizon"]
+    present = [True, found.get("hidden_units"), found.get("end_stages")]
+    return ", ".join(part.format(**found) for part, wanted in zip(parts, present, strict=True) if wanted)
 
 
 def _print(found: dict[str, Any]) -> None:
-    print("{model}: {steps} steps of order {order}, {hidden_units} hidden units".format(**found))
+    print(f"{found['model']}: {_design(found)}")
     promise = "nothing promised" if found["tol"] is None else f"tol {found['tol']:g}"
     print(f"\nError over each state's span, on {found['trajectories']:,} fresh trajectories")
     rows = [
         ("  99% are within", f"{found['error']:.2g} ({promise})"),
-        ("  median, worst", "{median:.2g}, {worst:.2g}".format(**found)),
+        ("  median", f"{found['median']:.2g}"),
+        ("  worst that a search found", f"{found['worst']:.2g}"),
         ("  in float32", f"{found['float32']:.2g}"),
         ("  without the network", f"{found['without_network']:.2g} ({found['network_gain']:.3g} times as large)"),
         ("  MAE, RMSE in own units", "{mae:.2g}, {rmse:.2g}".format(**found)),
-        ("  reference against diffrax", f"{found['reference_against_diffrax']:.2g}"),
+        ("  reference against SciPy", f"{found['reference_against_scipy']:.2g}"),
     ]
     if estimate := found["estimate"]:
         rows += [("  error estimate", "covers {coverage:.1%}, at {ratio:.2g} times the error".format(**estimate))]

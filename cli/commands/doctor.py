@@ -1,17 +1,22 @@
 """`tmpinn doctor`."""
 
 import sys
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 from ..options import Json
 from ..output import print_json, print_table
 
 
-def command(as_json: Json = False) -> None:
+def command(
+    again: Annotated[bool, typer.Option("--again", help="Repeat checks that have passed before.")] = False,
+    as_json: Json = False,
+) -> None:
     """Show the devices, and check a training step on each against the CPU."""
     from ...surrogate.doctor import checkup
 
-    report = checkup()
+    report = checkup(again)
     if as_json:
         print_json(report)
     else:
@@ -27,6 +32,7 @@ def _show(report: dict[str, Any]) -> None:
         ["Optional, absent", ", ".join(name for name, version in versions.items() if not version)],
         ["Cache", report["cache"]],
         ["Training runs on", report["training_device"]],
+        ["Checked", f"{report['checked']}; --again repeats the checks"],
     ])  # fmt: skip
     rows = [["device", "kind", "method", "ms a step", "difference from the CPU", "result"]]
     for check in checks:

@@ -43,6 +43,9 @@ class _Library:
         self.name, self.dialect, self.real = name, dialect, dialect.real
         self.about = describe(phi, clock=clock)
         self.program = exported_program(phi, clock)
+        # Most calls go to the horizon, for which a surrogate may have a cheaper body.
+        self.end = phi.fastest_time
+        self.to_end = None if self.end is None else exported_program(phi, clock, self.end)
         self.sizes = {group: len(nodes) for group, nodes in self.program.inputs.items()}
         self.n, self.count = self.sizes["x0"], sum(self.sizes.values())
         low, high = np.concatenate([phi.domain.limits[group] for group in self.sizes], axis=1)
@@ -107,15 +110,20 @@ class _Library:
             refusal = braced("if (status)", [*blanks, "return status;"])
             return [f"const int status = {name}_check({given});", refusal, call, "return 0;"]
 
-        tangents, jacobians = self._jacobians()
-        # Neither entry has a workspace, so their first argument, the memory, is a null pointer.
-        module = Module(Workspace(), value=_entry(self.program), tangents=_entry(tangents))
+        programs, value, jacobians = self._bodies("", self.program)
+        if self.to_end is not None:
+            shortcuts, end_value, end_jacobians = self._bodies("end_", self.to_end)
+            at_end, programs = f"t == {self.dialect.literal(self.end)}", programs | shortcuts
+            value = [braced(f"if ({at_end})", [*end_value, "return;"]), *value]
+            jacobians = [braced(f"if ({at_end} && !dx_dt)", [*end_jacobians, "return;"]), *jacobians]
+        # No entry has a workspace, so their first argument, the memory, is a null pointer.
+        module = Module(Workspace(), **{key: _entry(program) for key, program in programs.items()})
         outside = f"if (!(in[i] >= {name}_low[i] && in[i] <= {name}_high[i])) return i + 1;"
         bodies = {
             "check": [*packed, braced(f"for (int i = 0; i < {count}; ++i)", [outside]), "return 0;"],
             "step": checked("step", {"x": n}),
             "jacobians": checked("jacobians", {"x": n} | slopes),
-            "step_unchecked": [*packed, f"{name}_value(0, in, x);"],
+            "step_unchecked": [*packed, *value],
             "jacobians_unchecked": [*packed, *jacobians],
         }
         names = ", ".join(string(label) for labels in self.about["arguments"].values() for label in labels)
@@ -130,9 +138,15 @@ class _Library:
             *(braced(prototype, bodies[key]) for key, prototype in self.prototypes().items()),
         ]) + "\n"  # fmt: skip
 
-    def _jacobians(self) -> tuple[Program, list[str]]:
-        """The program `tangents`, and the statements that turn its calls into x and the Jacobians."""
-        program, real, n, count = self.program, self.real, self.n, self.count
+    def _bodies(self, prefix: str, program: Program) -> tuple[dict[str, Program], list[str], list[str]]:
+        """Programs by name, the statements that give x, and those that give x and the Jacobians."""
+        value = f"{self.name}_{prefix}value(0, in, x);"
+        tangents, jacobians = self._jacobians(program, value, f"{self.name}_{prefix}tangents")
+        return {f"{prefix}value": program, f"{prefix}tangents": tangents}, [value], jacobians
+
+    def _jacobians(self, program: Program, value_call: str, tangents: str) -> tuple[Program, list[str]]:
+        """The program of the function `tangents`, and the statements that turn its calls into x and the Jacobians."""
+        real, n, count = self.real, self.n, self.count
         value = f"for (int i = 0; i < {n}; ++i) x[i] = out[i];"
         starts = dict(zip(self.sizes, np.cumsum([0, *self.sizes.values()]), strict=False))
         unused = ["(void)dx_dtheta;"] * (not self.sizes["theta"])
@@ -142,7 +156,7 @@ class _Library:
                 f"for (int i = 0; dx_d{g} && i < {n * size}; ++i) dx_d{g}[i] = out[{n * (1 + starts[g])} + i];"
                 for g, size in sizes.items()
             ]
-            lines = [f"{real} out[{n * (1 + count)}];", f"{self.name}_tangents(0, in, out);", value, *copies, *unused]
+            lines = [f"{real} out[{n * (1 + count)}];", f"{tangents}(0, in, out);", value, *copies, *unused]
             return program.with_jacobians("x", program.inputs), lines
         lines = [
             f"{real} along[{2 * count}] = {{0}}, out[{2 * n}];",
@@ -151,9 +165,9 @@ class _Library:
         for group, size in sizes.items():
             seed = f"along[{count + starts[group]} + j]"
             copy = f"for (int i = 0; i < {n}; ++i) dx_d{group}[i * {size} + j] = out[{n} + i];"
-            column = [f"{seed} = 1;", f"{self.name}_tangents(0, along, out);", f"{seed} = 0;", copy]
+            column = [f"{seed} = 1;", f"{tangents}(0, along, out);", f"{seed} = 0;", copy]
             lines.append(braced(f"for (int j = 0; dx_d{group} && j < {size}; ++j)", column))
-        return _directional(program), [*lines, f"{self.name}_value(0, in, x);", *unused]
+        return _directional(program), [*lines, value_call, *unused]
 
 
 def _entry(program: Program) -> Entry:

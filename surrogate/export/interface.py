@@ -63,9 +63,9 @@ def named_type(dtype: Any) -> np.dtype:
     raise InputError(f"The type must be float32 or float64, not {shorten(dtype)}.")
 
 
-def exported_program(phi: Surrogate, clock: bool) -> Program:
-    """The unchecked map, with the exported arguments as its only inputs."""
-    program = phi.program()
+def exported_program(phi: Surrogate, clock: bool, t: float | None = None) -> Program:
+    """The unchecked map, with the exported arguments as its only inputs. With `t`, it holds only at that time."""
+    program = phi.program() if t is None else phi.program_at(t)
     groups = argument_groups(phi, clock)
     if "start" not in groups:
         program = program.substituted(dict.fromkeys(program.inputs["start"], phi.system.t0))

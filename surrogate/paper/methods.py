@@ -9,12 +9,13 @@ from ..learned.paper_network import Weights, network_series, timeless_sums
 from ..learned.paper_scheme import TAYLOR_METHODS, PaperNetwork, PaperScheme
 from ..measure.accuracy import spans_of
 from ..measure.sampling import draw, variables_of
+from ..measure.validation import solve
 from ..model.domain import Domain
 from ..model.system import System
-from ..optimise.trainer import Adam, optimise
+from ..optimise.adam import Adam
+from ..optimise.trainer import optimise
 from ..solver.solver import Solver
 from ..support.errors import TrainingError
-from ..training.pilot import solve
 from .losses import Losses, Point
 
 UNITS = 64

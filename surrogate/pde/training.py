@@ -8,7 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..optimise.trainer import Adam, LevenbergMarquardt, optimise, residual_step
+from ..optimise.adam import Adam
+from ..optimise.residuals import residual_step
+from ..optimise.trainer import LevenbergMarquardt, optimise
 from ..support.devices import float64
 from ..support.errors import TrainingError
 from ..support.progress import progress_bar

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import functools
 import importlib.metadata
+import importlib.util
 import os
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
@@ -49,6 +51,16 @@ def prepare_plugins() -> None:
         if installed_version(package):
             for name, value in settings.items():
                 os.environ.setdefault(name, value)
+
+
+def may_have_accelerator() -> bool:
+    """False only if there is no plugin in any of the places where JAX looks for one. This does not import JAX."""
+    return bool(
+        "jax" in sys.modules
+        or os.environ.get("PJRT_NAMES_AND_LIBRARY_PATHS")
+        or importlib.util.find_spec("jax_plugins")
+        or importlib.metadata.entry_points(group="jax_plugins")
+    )
 
 
 def available_devices() -> dict[str, jax.Device]:
