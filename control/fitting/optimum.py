@@ -13,7 +13,7 @@ from .least_squares import Solution, minimize
 from .problem import Problem
 from .search.edge import describe, edges, why_lost
 from .search.hopping import hop, is_sloppy
-from .search.ladder import Plan, search, usual_starts
+from .search.ladder import Plan, finish_tolerance, search, usual_starts
 from .search.minima import Minima
 from .search.pooling import distinct_joint_minima, pooled
 from .search.watch import Watch
@@ -76,16 +76,17 @@ class Optimum:
         owners = np.searchsorted(self.groups, owners)
         starts, owners = starts[np.isin(owners, rows)], owners[np.isin(owners, rows)]
         evaluate = problem.evaluator(self.groups[owners])
-        ends = minimize(evaluate, starts, problem.unknowns, shared=shared, blocks=blocks, damping=1e-4)
+        limits: dict[str, Any] = {"damping": 1e-6, "tolerance": finish_tolerance(problem) / blocks}
+        ends = minimize(evaluate, starts, problem.unknowns, shared=shared, blocks=blocks, **limits)
 
         solution, rivals = self.solution.take(every), [rival for rival in self.rivals if rival.row not in moved]
         solution.put(owners[: len(rows)], ends.take(slice(len(rows))))
-        if blocks == 1:
+        if blocks == 1 and len(owners) > len(rows):
             minima = Minima(ends, owners, np.ones(len(owners), int)).distinct(problem.unknowns, _MOST_MINIMA, 1e-5)
             best = minima.best()
             solution.put(best.groups, best.solution)
             rivals += [rival._replace(row=int(best.groups[rival.row])) for rival in _rivals(problem, minima)]
-        elif joint := distinct_joint_minima(ends, blocks, 1e-9):
+        elif blocks > 1 and (joint := distinct_joint_minima(ends, blocks, 1e-9)):
             solution, rivals = joint[0], _joint_rivals(joint)
         failures = {row: why for row, why in self.failures.items() if row not in moved}
         found = edges(problem, self.groups[rows], solution.take(rows), shared)

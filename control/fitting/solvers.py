@@ -60,19 +60,20 @@ def on_solvers(problem: Problem, sloppy: bool = False) -> tuple[Problem, Problem
         )
     methods: tuple[bool, ...] = False, True
     rough = problem.on(_stages(problem, _ROUGH, methods))
-    found = run_pilots(rough)
+    points = pilots(problem)
+    found = run_pilots(rough, points)
     if rough.meter.runs[1] > _OFTEN_STIFF * _PILOT_STARTS:
         implicit = problem.on(_stages(problem, _ROUGH, (True,)))
-        if (other := run_pilots(implicit))[:2] < found[:2]:
+        if (other := run_pilots(implicit, points))[:2] < found[:2]:
             rough, methods, found = implicit, (True,), other
     exact = _stages(problem, _EXACT, methods)
     if found.lost > 1:
         # Rows that are far apart may need more steps than a rough solver takes.
         patient = problem.on([*rough.stages, *exact])
-        if (other := run_pilots(patient)).lost < found.lost - 1:
+        if (other := run_pilots(patient, points)).lost < found.lost - 1:
             rough, found = patient, other
 
-    lengths = np.diff(problem.records.offsets)[pilots(problem)[1]]
+    lengths = np.diff(problem.records.offsets)[points[1]]
     states = np.where(np.isfinite(found.states), found.states, 0)
     scales = np.sort(np.maximum.reduceat(np.abs(states), np.cumsum(lengths) - lengths), axis=0)[len(lengths) // 2]
     positive = (states >= -_UNDERSHOOT * scales).all(axis=0)
@@ -86,8 +87,8 @@ def pilots(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     return problem.unknowns.starts(_PILOT_STARTS, 0), np.arange(_PILOT_STARTS) % count * len(problem) // count
 
 
-def run_pilots(problem: Problem, gain: float = 0.0) -> Pilots:
-    (values, groups), before = pilots(problem), problem.meter.work.sum()
+def run_pilots(problem: Problem, points: tuple[np.ndarray, np.ndarray], gain: float = 0.0) -> Pilots:
+    (values, groups), before = points, problem.meter.work.sum()
     plain = len(problem.system.states) >= _MANY_STATES and not gain
     states = (problem.simulate(values, groups) if plain else problem.trace(values, groups, gain, slopes=False)).states
     ends = np.cumsum(np.diff(problem.records.offsets)[groups]) - 1

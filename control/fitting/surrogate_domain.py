@@ -39,7 +39,8 @@ def repays(rough: Problem, evaluations: float) -> bool:
         return False
     if rough.layout.settles or not rough.layout.can_pull:
         return False
-    work = run_pilots(rough, 1.0).work / len(pilots(rough)[1])
+    points = pilots(rough)
+    work = run_pilots(rough, points, 1.0).work / len(points[0])
     return _SAVING * evaluations * work > _TRAINING_WORK
 
 
@@ -54,7 +55,10 @@ def on_surrogate(rough: Problem, given: FlowMap | None, progress: bool) -> Probl
     if rough.records.pieces(horizon).sum() > max(_MOST_REFINEMENT * len(rough.records.clock), 10_000):
         raise TrainingError("The surrogate's horizon is far shorter than the time between measurements.")
     quick = replace(rough, records=rough.records.refined(horizon), stages=[SurrogateStage(surrogate), *rough.stages])
-    if given is None and run_pilots(replace(quick), 1.0).work > run_pilots(rough, 1.0).work:
+    if (
+        given is None
+        and run_pilots(replace(quick), pilots(rough), 1.0).work > run_pilots(rough, pilots(rough), 1.0).work
+    ):
         raise TrainingError("A surrogate for these ranges is slower.")
     return quick
 

@@ -83,6 +83,10 @@ def usual_starts(problem: Problem) -> int:
     return min(max(_USUAL_ROWS // len(problem.records.clock), _FEWEST_STARTS), _USUAL_STARTS)
 
 
+def finish_tolerance(problem: Problem) -> float:
+    return _FINISHED / max(problem.records.observations.sum() / len(problem), _FEW_MEASUREMENTS)
+
+
 def gains(problem: Problem) -> list[float]:
     """From 1 down to a pull that takes about the whole record to act, and then 0."""
     if not problem.layout.can_pull:
@@ -190,12 +194,12 @@ class _Search:
 
     def _ladder(self, groups: np.ndarray, count: int, spent: int, found: Minima | None) -> Minima:
         """At first half of the starts take the whole ladder. Later rounds spread them evenly over the rungs."""
-        rungs, minima = len(self.gains), None
+        rungs, minima, random = len(self.gains), None, np.random.default_rng((self.plan.seed, spent))
         at_top = (count + 1) // 2 if found is None and rungs > 1 else count // rungs
         at_top = max(at_top, min(count, _FOLLOWER_STARTS))
         lower = [(count - at_top + rung - 1) // (rungs - 1) for rung in range(1, rungs)]
         for rung, (gain, entering) in enumerate(zip(self.gains.tolist(), [at_top, *lower], strict=True)):
-            starts, owners = self._starts(groups, entering, (self.plan.seed, spent, rung), found)
+            starts, owners = self._starts(groups, entering, random, found)
             if not gain and found is None and len(self.guesses):
                 starts, owners = np.concatenate([starts, self._best_guesses(groups)]), np.concatenate([owners, groups])
             if self.closed_form and len(starts):
@@ -229,13 +233,13 @@ class _Search:
         self.anchors[place] = best.solution.values[lower]
 
     def _starts(
-        self, groups: np.ndarray, count: int, seed: tuple[int, ...], found: Minima | None
+        self, groups: np.ndarray, count: int, random: np.random.Generator, found: Minima | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Good minima lie near each other, a cycle more or less apart, so half of later starts go there."""
         system, unknowns, records = self.exact.system, self.unknowns, self.exact.records
         if not count:
             return np.empty((0, len(unknowns.names))), groups[:0]
-        random, owners = np.random.default_rng(seed), groups.repeat(count)
+        owners = groups.repeat(count)
         index = np.arange(len(owners)) % count
         starts = unknowns.starts(count, random)[index]
         for i, output in enumerate(self.exact.outputs):
@@ -272,8 +276,7 @@ class _Search:
         """Over a long record the rough flow may drift out of step. A gentle pull then keeps the descent in place."""
         of_interest = self.thorough & (minima.solution.converged | ~self.benign[minima.groups])
         minima = minima.take((minima.ranks() < _FINALISTS) & (of_interest | minima.within(2 * _CLEARLY)))
-        rough, records = minima.solution, self.exact.records
-        tolerance = _FINISHED * len(self.exact) / max(records.observations.sum(), _FEW_MEASUREMENTS * len(self.exact))
+        rough, tolerance = minima.solution, finish_tolerance(self.exact)
         ends = self._descend(self.exact, rough.values, minima.groups, minima.hits, damping=1e-6, tolerance=tolerance)
         drifted = (minima.ranks() == 0) & (ends.solution.cost > rough.cost + _CLEARLY * rough.misfit)
         if not drifted.any():

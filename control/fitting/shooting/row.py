@@ -79,7 +79,7 @@ class Pass:
 
     def __init__(self, layout: Layout, flow: Flow, pulls: bool) -> None:
         system, n = layout.system, len(layout.system.states)
-        self.layout, self.system, self.x = layout, system, system.x[:n]
+        self.layout, self.system, self.x, self.slack = layout, system, system.x[:n], flow.pulled_slack * pulls
         self.row = {name: variables(f"row/{name}", size) for name, size in layout.row_fields.items()}
         self.changes = [Change(*variables(f"change{i}/", len(Change._fields))) for i in range(len(system.delays))]
         self.gain, self.released = variables("pull", 2)
@@ -242,7 +242,9 @@ class Pass:
         }
         inside = ONE if flow.domain is None else _if(duration, flow.domain.indicator(arguments), 1)
         floors = self._floors(flow, arguments["x0"])
-        given = arguments | {"step": state.step, "floor": floors}
+        slack = self.slack * self.gain
+        loosened = [floor + stop_gradient(slack * abs(x)) for floor, x in zip(floors, arguments["x0"], strict=False)]
+        given = arguments | {"step": state.step, "floor": loosened}
         values = {
             old: new for group, nodes in program.inputs.items() for old, new in zip(nodes, given[group], strict=True)
         }

@@ -18,12 +18,15 @@ from .layout import Layout
 if TYPE_CHECKING:
     from ....surrogate.flow.interface import FlowMap
 
+# Errors do not build up while the state is pulled, so a rough solver may then make this many times more.
+_PULLED_SLACK = 9
+
 
 class Flow(NamedTuple):
     """The program of a flow map of `driven_system`, and where it holds if not everywhere.
 
     A solver's error is absolute below a floor for each state. That starts as `floors`, a graph of the starting state,
-    and rises to `floor_share` of the most that the state has been.
+    and rises to `floor_share` of the most that the state has been. At full gain the tolerance grows by `pulled_slack`.
     """
 
     system: System
@@ -31,6 +34,7 @@ class Flow(NamedTuple):
     domain: Domain | None = None
     floors: Sequence[Node] = ()
     floor_share: float = 0.0
+    pulled_slack: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,9 @@ class SolverStage:
         control = StepControl(
             system, self.rtol, None, self.max_steps, self.stiff, settles=layout.settles, resumed=True, probe=probe
         )
-        return Flow(system, adaptive_program(control), None, control.floors(), self.floor_share)
+        return Flow(
+            system, adaptive_program(control), None, control.floors(), self.floor_share, _PULLED_SLACK * self.is_rough
+        )
 
 
 @dataclass(frozen=True, eq=False)
