@@ -12,12 +12,12 @@ Schur complement keeps the work linear in the blocks.
 from __future__ import annotations
 
 import functools
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...surrogate.native.executable import Executable
+from ...surrogate.optimise.damping import Damping
 from ...surrogate.symbolic.graph import Node, apply, if_less, maximum, minimum
 from ...surrogate.symbolic.procedure import (
     Array,
@@ -33,7 +33,6 @@ from ...surrogate.symbolic.procedure import (
     local,
     loop,
     next_pass,
-    otherwise,
     outer,
     procedure,
     scratch,
@@ -46,7 +45,7 @@ from .unknowns import Unknowns
 _TRUSTED_GAIN, _GRACE = 2, 2
 # Past this damping no step can change the values. Below the least, the matrix could be singular.
 _MOST_DAMPING, _LEAST_DAMPING = 1e12, 1e-13
-# A rejected step raises the damping from at least here, since less has no effect on the step.
+# A rejected step raises the damping from at least here, since less has no effect, and twice as fast as Nielsen.
 _FELT_DAMPING = 1e-7
 # Above this damping a step promises little wherever it is, and so does not show a minimum.
 _LIGHT_DAMPING = 1e-3
@@ -74,10 +73,10 @@ class Ranges(NamedTuple):
 
 
 class Status(NamedTuple):
-    """Of one problem. `failures` counts the rejected steps since the last good one; `promise` is the expected gain."""
+    """Of one problem. The first two are those of `Damping`, and `promise` is the gain that the step foresees."""
 
     damping: Any
-    failures: Any
+    growth: Any
     promise: Any
     converged: Any
     race: Any
@@ -209,19 +208,17 @@ class _Iteration:
         with loop(self.blocks) as b:
             everything.value += total(self.found[place + b])
         gain = self._totals(self.sums, first)[0] - cost
-        with when(is_finite(everything.value) & (gain > 0)):
+        is_better, damping = is_finite(everything.value) & (gain > 0), status.damping.value
+        before = Damping(is_better.choose(damping, 2 * maximum(damping, _FELT_DAMPING)), status.growth.value)
+        after = before.after(is_better.choose(gain / abs(status.promise.value), 0), if_less)
+        status.damping.value = if_less(self.iteration, 1, self.settings.damping, maximum(after.value, _LEAST_DAMPING))
+        status.growth.value = after.growth
+        with when(is_better):
             with loop(self.blocks) as b:
                 self.values[first + b], self.sums[first + b] = self.trials[place + b], self.found[place + b]
-            relief = minimum(maximum(1 - (2 * gain / abs(status.promise.value) - 1) ** 3, 0.1), 2)
-            lighter = maximum(status.damping.value * relief, _LEAST_DAMPING)
-            status.damping.value, status.failures.value = if_less(self.iteration, 1, self.settings.damping, lighter), 0
             with when(status.race.value > -1):
                 race = as_index(status.race.value)
                 self.thresholds[race] = minimum(self.thresholds[race], cost + misfit)
-        with otherwise():
-            status.failures.value += 1
-            growth = 2 * apply("exp", math.log(2) * status.failures.value)
-            status.damping.value = maximum(status.damping.value, _FELT_DAMPING) * growth
 
     def _bounded_step(self, first: Index, misfit: Node) -> None:
         """Unknowns that press on a bound stay there. Those that would cross one stop at it, and the rest adapt."""
@@ -284,7 +281,8 @@ class _Iteration:
             promise.value -= total(change * (2 * gradient + change @ curvature))
             length.value = maximum(length.value, largest(abs(block.step)))
         status.promise.value, damping = promise.value, status.damping.value
-        trust = if_less(0, status.failures.value, 1, _LIGHT_DAMPING / (_LIGHT_DAMPING + damping))
+        # After a rejected step, heavy damping is known to be needed.
+        trust = if_less(Damping(0).growth, status.growth.value, 1, _LIGHT_DAMPING / (_LIGHT_DAMPING + damping))
         small = abs(promise.value) <= self.settings.tolerance * misfit * trust
         converged = small | ((length.value < _ROUNDING) & is_finite(promise.value)) | (damping > _MOST_DAMPING)
         status.converged.value = converged.choose(1, 0)

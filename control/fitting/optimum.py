@@ -13,9 +13,10 @@ from .least_squares import Solution, minimize
 from .problem import Problem
 from .search.edge import describe, edges, why_lost
 from .search.hopping import hop, is_sloppy
-from .search.ladder import Plan, finish_tolerance, search, usual_starts
 from .search.minima import Minima
+from .search.plan import Plan, finish_tolerance
 from .search.pooling import distinct_joint_minima, pooled
+from .search.rounds import search
 from .search.watch import Watch
 from .shooting.stages import SurrogateStage
 from .solvers import on_solvers, pilots
@@ -24,8 +25,6 @@ from .surrogate_domain import on_surrogate, repays
 
 UNREACHABLE = "The equations cannot be integrated over the data from any start; check them, [initial] and the ranges."
 INTERRUPTED = "The search was interrupted. These are the best values that it had found."
-# About how many runs of its group one start takes, in the forecast of the work.
-_RUNS_OF_A_START = 15
 # A surrogate whose least cost is off by this share of the misfit may have hidden a better minimum.
 _MISJUDGED = 0.1
 _MOST_MINIMA, _OBJECTIVE_STARTS, _LAST_STARTS = 32, 3, 8
@@ -110,10 +109,11 @@ def find_optimum(study: Study, groups: np.ndarray | None = None) -> Optimum:
     as_one = len(groups) > 1 and bool((shared == study.problem.unknowns.free).all())
     sloppy = (as_one or len(study.problem) == 1) and study.given is None and is_sloppy(study.problem)
     rough, exact = on_solvers(study.problem, sloppy)
-    quick = _quickest(study, rough, notes)
     label = ("negative log-likelihood", 0.5) if exact.noise.declared else ("SSE", 1.0)
     with Watch(options.progress, *label) as watch:
-        plan = Plan(quick, exact, options.starts, options.seed, watch)
+        plan = Plan(rough, exact, options.starts, options.seed, watch)
+        quick = _quickest(study, plan, notes)
+        plan = replace(plan, rough=quick)
         if as_one:
             groups, solution, rivals, repeated = _all_shared(study, plan, rough, groups)
         else:
@@ -141,13 +141,12 @@ def find_optimum(study: Study, groups: np.ndarray | None = None) -> Optimum:
     return optimum
 
 
-def _quickest(study: Study, rough: Problem, notes: list[str]) -> Problem:
+def _quickest(study: Study, plan: Plan, notes: list[str]) -> Problem:
     """A surrogate that was given, or one that repays its training, or else the rough solver."""
-    options, given = study.options, study.given
+    options, given, rough = study.options, study.given, plan.rough
     if options.solver or (given is not None and not hasattr(given, "report")):
         return rough
-    runs = len(rough) * (options.starts or usual_starts(rough)) * _RUNS_OF_A_START
-    if given is None and not repays(rough, runs):
+    if given is None and not repays(plan):
         return rough
     try:
         return on_surrogate(rough, given, options.progress)

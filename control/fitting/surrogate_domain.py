@@ -13,7 +13,11 @@ from ...surrogate.model.ranges import spectral_radius
 from ...surrogate.model.system import System
 from ...surrogate.support.cache import cached
 from ...surrogate.support.errors import InputError, TrainingError
+from ...surrogate.symbolic.graph import ordered
+from ..data.records import Records
 from .problem import Problem
+from .search.plan import Plan
+from .search.rounds import search
 from .shooting.stages import SurrogateStage, driven_system
 from .solvers import pilots, run_pilots
 
@@ -21,27 +25,38 @@ if TYPE_CHECKING:
     from ...surrogate.flow.interface import FlowMap
 
 SURROGATE_TOL = 1e-3
-# Training and compiling a small model takes about as long as this many operations of the solver.
-_TRAINING_WORK = 1e11
+# Training and compiling a small model takes about as long as this many operations of the solver: a few seconds.
+_TRAINING_WORK = 4e10
 # The share of the solver's work that a surrogate can be expected to save.
-_SAVING = 0.5
+_SAVING = 0.6
+# For the forecast: the runs of its group that one start takes, and the groups of a cohort that are tried.
+_RUNS_OF_A_START, _SAMPLED_GROUPS = 15, 9
+# A first bound that needs no run: where a surrogate can be trained, a row takes fewer evaluations of the rates.
+_MOST_RATES_OF_A_ROW = 200
+_ROUNDING = 1e-7
 # The horizon, in time constants of the fastest mode, and how many more rows its shortness may cost.
 _TIME_CONSTANTS, _MOST_REFINEMENT = 8, 8
 # The quantiles of the pilot runs that the ranges hold, of the intervals that the horizon covers, and of the speed.
 _KEPT_PILOTS, _COVERED_INTERVALS, _COVERED_SPEEDS = 0.75, 0.75, 0.95
 
 
-def repays(rough: Problem, evaluations: float) -> bool:
-    """Whether to train for this many runs of one group. Operations are counted, so no clock or cache has a say."""
-    system, records = rough.system, rough.records
-    # A first bound that costs nothing: no solver takes more than its most steps.
-    if evaluations * len(records.clock) / len(records) * len(system.states) * 1e5 < _TRAINING_WORK:
+def repays(plan: Plan) -> bool:
+    """Whether to train for this search. Operations are counted, so no clock and no cache has a say."""
+    rough, layout = plan.rough, plan.rough.layout
+    if layout.settles or not layout.can_pull:
         return False
-    if rough.layout.settles or not rough.layout.can_pull:
+    runs = len(rough) * (plan.starts or plan.usual_starts) * _RUNS_OF_A_START
+    rows, rates = len(rough.records.clock) / len(rough), len(ordered(rough.system.rates))
+    if _SAVING * runs * rows * _MOST_RATES_OF_A_ROW * rates * (1 + layout.unknowns) < _TRAINING_WORK:
         return False
-    points = pilots(rough)
-    work = run_pilots(rough, points, 1.0).work / len(points[0])
-    return _SAVING * evaluations * work > _TRAINING_WORK
+    if not plan.is_cohort:
+        points = pilots(rough)
+        return _SAVING * runs * run_pilots(rough, points, 1.0).work / len(points[0]) > _TRAINING_WORK
+    # How many starts a group of a cohort gets depends on its data, so a few are searched.
+    trial = replace(plan, rough=rough.on(rough.stages))
+    sample = np.linspace(0, len(rough) - 1, _SAMPLED_GROUPS + 2).astype(int)[1:-1]
+    search(trial, sample)
+    return _SAVING * len(rough) * np.median(trial.rough.meter.work[sample]) > _TRAINING_WORK
 
 
 def on_surrogate(rough: Problem, given: FlowMap | None, progress: bool) -> Problem:
@@ -54,13 +69,21 @@ def on_surrogate(rough: Problem, given: FlowMap | None, progress: bool) -> Probl
     horizon = surrogate.domain.ranges["t"]["t"][1]
     if rough.records.pieces(horizon).sum() > max(_MOST_REFINEMENT * len(rough.records.clock), 10_000):
         raise TrainingError("The surrogate's horizon is far shorter than the time between measurements.")
-    quick = replace(rough, records=rough.records.refined(horizon), stages=[SurrogateStage(surrogate), *rough.stages])
+    records = rough.records.refined(horizon)
+    whole_steps = _is_even(records, horizon) and not (rough.layout.splits_rows or rough.system.events)
+    stage = SurrogateStage(surrogate, horizon if whole_steps else None)
+    quick = replace(rough, records=records, stages=[stage, *rough.stages])
     if (
         given is None
         and run_pilots(replace(quick), pilots(rough), 1.0).work > run_pilots(rough, pilots(rough), 1.0).work
     ):
         raise TrainingError("A surrogate for these ranges is slower.")
     return quick
+
+
+def _is_even(records: Records, interval: float) -> bool:
+    """Whether every row takes this long, or no time at all."""
+    return bool(((np.abs(records.duration - interval) <= _ROUNDING * interval) | (records.duration == 0)).all())
 
 
 def _derived_system(rough: Problem) -> System:
@@ -123,8 +146,12 @@ def _horizon(rough: Problem, system: System, x: np.ndarray, p: np.ndarray) -> fl
     slopes = system.field_jacobian.on_arrays(x.T, p.T).T.reshape(len(x), x.shape[1], -1)
     speed = max(np.quantile(spectral_radius(slopes), _COVERED_SPEEDS), 1e-300)
     interval = np.quantile(records.duration[records.duration > 0], _COVERED_INTERVALS, method="higher")
-    # Rounded up, so that data with nearly the same sampling share a surrogate.
-    horizon = float(f"{1.06 * min(interval, _TIME_CONSTANTS / speed):.2g}")
+    if _is_even(records, interval):
+        # A call at the horizon itself is a surrogate's quickest.
+        horizon = float(f"{interval / np.ceil(interval * speed / _TIME_CONSTANTS):.12g}")
+    else:
+        # Rounded up, so that data with nearly the same sampling share a surrogate.
+        horizon = float(f"{1.06 * min(interval, _TIME_CONSTANTS / speed):.2g}")
     if records.pieces(horizon).sum() > _MOST_REFINEMENT * len(records.clock):
         raise TrainingError("The equations are stiff: they are far faster than the sampling.")
     return horizon

@@ -15,8 +15,9 @@ from ..least_squares import Evaluate, minimize
 from ..problem import Problem
 from .closed_form import ClosedForm
 from .costly import by_adjoint, screening
-from .ladder import Plan
 from .minima import Minima
+from .plan import Plan
+from .residuals import is_patterned
 
 # A problem is sloppy with this many unknowns that move the states, whose ranges add up to this many decades.
 _MANY_UNKNOWNS, _MANY_DECADES = 6, 24
@@ -37,8 +38,6 @@ _ALIKE, _LEVEL, _NEAR = 2e-3, 0.03, 0.2
 # good share of the fresh starts have confirmed it, and the last if its residuals still follow a pattern.
 _PATIENCE_IF_CONFIRMED, _PATIENCE, _PATIENCE_IF_PATTERNED = 72, 264, 1_500
 _FEW_CONFIRMATIONS, _CONFIRMING_SHARE = 4, 0.15
-# Residuals follow a pattern if their serial correlation is this many standard errors.
-_PATTERN = 3
 # Or after this many operations, which is a few minutes.
 _BUDGET = 1.5e12
 
@@ -67,8 +66,8 @@ def hop(plan: Plan) -> Minima:
         fresh_costs = np.append(fresh_costs, ends.solution.cost[len(offspring) :])
         to_beat, elite = _bar(elite, -_ALIKE), state.distinct(elite.joined(ends))
         if _bar(elite, 0) < to_beat:
-            improved_at, is_patterned = spent, _is_patterned(plan.rough, elite.solution.values[:1])
-            patience = _PATIENCE_IF_PATTERNED if is_patterned else _PATIENCE
+            improved_at = spent
+            patience = _PATIENCE_IF_PATTERNED if is_patterned(plan.rough, elite.best()).any() else _PATIENCE
         confirmed = (fresh_costs < _bar(elite, _ALIKE)).sum() >= max(
             _FEW_CONFIRMATIONS, _CONFIRMING_SHARE * len(fresh_costs)
         )
@@ -76,15 +75,6 @@ def hop(plan: Plan) -> Minima:
         if not plan.starts and (waited or state.work() > _BUDGET):
             break
     return state.finish(elite)
-
-
-def _is_patterned(problem: Problem, values: np.ndarray) -> bool:
-    """Whether successive residuals of an output tend to have the same sign."""
-    records = problem.records
-    outputs, rows = np.nonzero(np.isfinite(records.measured.T))
-    signs = np.sign(records.measured - problem.simulate(values, np.zeros(1, int)).fitted)[rows, outputs]
-    successive = (np.diff(outputs) == 0) & (np.diff(records.group[rows]) == 0)
-    return bool((signs[1:] * signs[:-1])[successive].sum() > _PATTERN * np.sqrt(successive.sum()))
 
 
 def _bar(elite: Minima, share: float) -> float:

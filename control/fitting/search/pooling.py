@@ -6,8 +6,10 @@ import numpy as np
 
 from ..least_squares import Solution, minimize
 from ..problem import Problem
-from .ladder import Plan, gains, search
+from .ladder import gains
 from .minima import Minima
+from .plan import Plan
+from .rounds import search
 
 # The joint starts for a few groups and for many, each of which costs a run of all groups.
 _CANDIDATES, _CANDIDATES_OF_MANY, _MANY = 32, 8, 500

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from ....surrogate.model.domain import Domain
 from ....surrogate.model.system import System
 from ....surrogate.solver.program import adaptive_program
 from ....surrogate.solver.step_control import StepControl
-from ....surrogate.symbolic.graph import Node
+from ....surrogate.symbolic.graph import Node, if_less
 from ....surrogate.symbolic.program import Program
 from .layout import Layout
 
@@ -59,14 +59,23 @@ class SolverStage:
 
 @dataclass(frozen=True, eq=False)
 class SurrogateStage:
+    """With an `interval`, every row takes that long or no time at all, and the surrogate's whole steps serve."""
+
     surrogate: FlowMap
+    interval: float | None = None
     is_rough = False
 
     def flow(self, layout: Layout) -> Flow:
-        return Flow(self.surrogate.system, self.surrogate.program(), self.surrogate.domain)
+        surrogate = self.surrogate
+        if self.interval is None:
+            return Flow(surrogate.system, surrogate.program(), surrogate.domain)
+        program = surrogate.program_at(self.interval)
+        (duration,), pairs = program.inputs["t"], zip(program.outputs["x"], program.inputs["x0"], strict=True)
+        x = [if_less(0, duration, end, start) for end, start in pairs]
+        return Flow(surrogate.system, replace(program, outputs={"x": x}), surrogate.domain)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, SurrogateStage) and self.surrogate is other.surrogate
+        return isinstance(other, SurrogateStage) and (self.surrogate is other.surrogate) and self.interval == other.interval
 
     def __hash__(self) -> int:
         return id(self.surrogate)
