@@ -20,6 +20,8 @@ from ..shooting.layout import Derivatives, Layout
 
 # Keeps the linear system regular where a scale has no effect, or two have the same.
 _RIDGE = 1e-10
+# The part of a long sum that rounding may have changed.
+_ROUNDING = 1e-13
 
 
 class Roles(NamedTuple):
@@ -71,16 +73,16 @@ class ClosedForm:
         return unknowns.clip(values), equations.cost + np.fmin(change, 0)
 
     def _levels(self, values: np.ndarray, equations: NormalEquations) -> tuple[np.ndarray, np.ndarray]:
-        """With N residuals whose squares sum to S levels, half the slope is (N - S)/s and the information 2N/s^2."""
+        """With N residuals of S squared levels in all, half the slope is (N - S)/s, and the curvature (N + S)/s^2."""
         unknowns, (chosen,) = self.problem.unknowns, self.roles.levels.nonzero()
         now = values[:, chosen]
-        count = equations.curvature[:, chosen, chosen] * now**2 / 2
-        squares = np.maximum(count - equations.gradient[:, chosen] * now, 1e-12 * count)
+        both, difference = equations.curvature[:, chosen, chosen] * now**2, equations.gradient[:, chosen] * now
+        count, squares = (np.maximum(both + sign * difference, _ROUNDING * both) / 2 for sign in (1, -1))
         best = np.clip(now * np.sqrt(squares / count), unknowns.low[chosen], unknowns.high[chosen])
         values[:, chosen] = best = np.where(count > 0, best, now)
         change = 2 * count * np.log(best / now) + squares * ((now / best) ** 2 - 1)
         # Far below the best level, the cost is mostly these squares, and the change is known only so well.
-        return values, equations.cost + change.sum(axis=1) + 1e-13 * squares.sum(axis=1)
+        return values, equations.cost + change.sum(axis=1) + _ROUNDING * squares.sum(axis=1)
 
 
 def _bounded_newton(gradient: np.ndarray, curvature: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:

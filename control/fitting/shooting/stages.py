@@ -75,7 +75,9 @@ class SurrogateStage:
         return Flow(surrogate.system, replace(program, outputs={"x": x}), surrogate.domain)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, SurrogateStage) and (self.surrogate is other.surrogate) and self.interval == other.interval
+        return (
+            isinstance(other, SurrogateStage) and self.surrogate is other.surrogate and self.interval == other.interval
+        )
 
     def __hash__(self) -> int:
         return id(self.surrogate)

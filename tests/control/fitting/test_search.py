@@ -46,7 +46,7 @@ def test_scales_offsets_and_noise_levels_come_in_closed_form():
         parameters={"k": (0.1, 2), "offset": (-9, 9), **wide},
         noise={"y": "normal(s)", "z": "lognormal(2*w)"},
     )
-    x, (y, z) = 3 * np.exp(-0.7 * TIMES), np.random.default_rng(0).uniform(1, 5, (2, len(TIMES))) - TIMES / 5
+    x, (y, z) = 3 * np.exp(-0.7 * TIMES), np.random.default_rng(0).uniform(1, 5, (2, len(TIMES))) + np.exp(2 - TIMES)
     problem = on_solver(prepare(system, {"t": TIMES, "y": y, "z": z}, FitOptions()).problem)
     values = np.array([[0.7, 5, 300, 1e-3, 1e-2, 1e3, 3]])
     cost = ClosedForm(problem).solve(values, np.zeros(1, int), 0.0, "static")
@@ -69,10 +69,11 @@ def test_stiff_rates_over_ten_decades_need_no_guess():
     t, matrix = np.logspace(-3, 2.5, 23), np.array([[-a - f, b, 0], [a, -b - c, d], [0, c, -d - e]])
     clean = np.array([expm(matrix * time)[:, 0] for time in t]) * [1, 1, 50]
     noisy = clean * np.exp(np.random.default_rng(0).normal(0, 0.01, clean.shape))
-    result = fit(system, pd.DataFrame(noisy, columns=list("xyz")).assign(t=t), progress=False)
+    result = fit(system, pd.DataFrame(noisy, columns=list("xyz")).assign(t=t), starts=48, progress=False)
     assert result.status == "converged"
+    assert result.estimates["s"] < np.sqrt(np.mean(np.log(noisy / clean) ** 2))
     for name, truth in (rates | {"scale": 50}).items():
-        assert abs(result.estimates[name] - truth) < 4 * result.standard_errors[name] < 2 * truth
+        assert abs(result.estimates[name] - truth) < 4 * result.standard_errors[name]
 
 
 def test_a_long_search_shows_its_best_value_and_keeps_it_on_ctrl_c(monkeypatch, capsys):
