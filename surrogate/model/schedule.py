@@ -103,8 +103,8 @@ class Schedule:
     """A model as a sequence of smooth stretches, for flow maps that take no adaptive steps.
 
     `rates` are `system.rates` with each time switch frozen by one of the variables `modes`. Switches on the state,
-    and those whose times are not known, stay as written: `on_state` says whether there are any, `jump_guards`
-    are zero where they make a rate jump, and `has_state_events` says whether an event depends on one.
+    and those whose times are not known, stay as written. `has_state_events` says whether an event
+    depends on one of those.
     """
 
     def __init__(self, system: System, epsilon: Scalar = DOUBLE_EPSILON) -> None:
@@ -116,20 +116,12 @@ class Schedule:
         self.modes = list(frozen.rules)
         self.rates = without_false_poles(states, frozen.formulas[: len(states)]) + [ONE] * system.uses_time
         self.has_state_events = not set(free_variables(self._conditions)).isdisjoint([*states, CLOCK])
-        self.on_state = bool(frozen.unfrozen)
         self.is_empty = not self.modes and not any(event.times for event in system.events)
 
     @staticmethod
     @functools.lru_cache(maxsize=64)
     def of(system: System, epsilon: Scalar = DOUBLE_EPSILON) -> Schedule:
         return Schedule(system, epsilon)
-
-    @functools.cached_property
-    def jump_guards(self) -> list[Node]:
-        """As graphs of `system.x` and `system.p`. That of a `floor` is the distance to the nearest integer."""
-        frozen = freeze(self.system.written_rates, self._states)
-        guards = [surface.guard for surface in frozen.surfaces if not surface.is_kink]
-        return substitute(guards, frozen.modes_at(CLOCK))
 
     def modes_after(self, clock: Node) -> list[Node]:
         """The values of `modes` on the stretch that begins at `clock`."""

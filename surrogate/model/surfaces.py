@@ -64,8 +64,6 @@ class Frozen:
     time_switches: list[TimeSwitch] = field(default_factory=list)
     surfaces: list[Surface] = field(default_factory=list)
     rules: dict[Node, Node] = field(default_factory=dict)
-    # Switches that `freeze` was told to leave as they are.
-    unfrozen: list[Node] = field(default_factory=list)
 
     def rewritten(self, rewrite: Callable[[list[Node]], list[Node]]) -> "Frozen":
         """With `rewrite` applied to the formulas, the guards and the rules, which it gets as one list."""
@@ -117,7 +115,7 @@ def freeze(formulas: Sequence[Node], flowing: Collection[Node], time_only: bool 
         if not moving.isdisjoint(tested):
             frozen = finder.frozen(node.op, args, reads_state=not on_state.isdisjoint(tested))
             if frozen is None:
-                finder.found.unfrozen.append(node)
+                # What reads a switch that stays as it is cannot be a time switch either.
                 on_state.add(node)
         new[node] = frozen or (apply(node.op, *args) if tuple(args) != node.args else node)
         read = node.args[len(tested) :] if frozen else node.args

@@ -131,7 +131,8 @@ class _Parser:
     def comparison(self) -> Node:
         """A sum, or a chain such as `0 < x <= 1`, after any number of `not`."""
         negations = 0
-        while self.take(_NOT):
+        # In `not -x`, only the names can tell whether `not` is one of them.
+        while self.take(_NOT) or ("not" not in self.names and self.take("not")):
             negations += 1
         left, links = self.sum(), []
         while symbol := self.take(*COMPARISONS):

@@ -1,4 +1,6 @@
+import copy
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -127,3 +129,78 @@ def test_errors_name_the_place_and_the_remedy(tmp_path, old, new, message):
 def test_definitions_that_double_at_each_level_stay_small():
     definitions = {"d0": "x"} | {f"d{i + 1}": f"d{i}*d{i}/(1 + d{i})" for i in range(300)}
     assert System({"x": "d300"}, definitions=definitions).field([0.5]) == [0]
+
+
+@st.composite
+def conditions(draw, depth=3):
+    if depth == 0:
+        return draw(st.sampled_from(["x < 0.7", "x <= 0.7", "y > x", "-2 < y <= x", "x == 0.7", "y != y"]))
+    form = draw(st.sampled_from(["{} and {}", "{} or {}", "not {}", "({})"]))
+    return form.format(draw(conditions(depth - 1)), draw(conditions(depth - 1)))
+
+
+@given(conditions())
+def test_a_condition_has_the_value_that_python_gives_it(text):
+    (value,) = Function(list(NAMES.values()), [parse(f"where({text}, 2, -1) + ({text})", NAMES)])([0.7, -1.3])
+    assert value == (3 if eval(text, {"x": 0.7, "y": -1.3}) else -1)
+
+
+def test_the_words_of_conditions_are_still_free_as_names():
+    names = ["and", "or", "not", "step", "where", "change"]
+    system = System(
+        {"x": "and*or - not + step(step)*where + (change and not where)"}, parameters=dict.fromkeys(names, (0, 1))
+    )
+    assert system.field([0, 2, 3, 4, 0, 6, 7]) == [8]
+
+
+TABLES = {
+    "equations": {"x": "u + d - k*x"},
+    "parameters": {"k": (1, 2), "lag": (0, 3)},
+    "inputs": {"u": (0, 1)},
+    "disturbances": {"d": (-1, 1)},
+    "events": [{"at": np.array([1, 2.5]), "set": {"x": 0}}, {"when": "x > 1", "set": {"x": "x/2"}}],
+    "doses": {"x": "k*AMT"},
+    "delays": {"u": "lag"},
+    "columns": ["gain"],
+    "outputs": {"y": "gain*change(x)"},
+    "noise": {"y": "poisson"},
+    "priors": {"x(0)": "normal(0, 1)"},
+}
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda thing: pickle.loads(pickle.dumps(thing))])
+def test_every_table_survives_a_copy(duplicate):
+    system = duplicate(System(**TABLES))
+    assert system == System(**TABLES) and system.inputs == ("u", "d") and system.uses_time
+    assert system.columns_in([*system.doses.values(), *system.output_nodes.values()]) == ["AMT", "gain"]
+    assert list(system.previous.values()) == [variable("x")] and system.delays == {"u": variable("lag")}
+
+
+@pytest.mark.parametrize(
+    ("tables", "message"),
+    [
+        ({"equations": {"x''": "-x"}}, "first order"),
+        ({"equations": {"x": "-x(t - lag)"}}, r"\[delays\].*lags"),
+        ({"equations": {"x": "change(x)"}}, r"belongs in \[outputs\]"),
+        ({"equations": {"x": "gain*x"}}, r"\[inputs\]"),
+        ({"equations": {"x": "1 if x > 0 else 0"}}, "where"),
+        ({"events": [{"set": {"x": 0}}]}, "either a condition"),
+        ({"events": [{"when": "x", "set": {"x": 0}}]}, "expected a condition"),
+        ({"events": [{"when": "x == 1", "set": {"x": 0}}]}, "an instant"),
+        ({"events": [{"at": "x", "set": {"x": 0}}]}, "formula of parameters"),
+        ({"events": [{"at": 1, "every": 0, "set": {"x": 0}}]}, "positive"),
+        ({"events": [{"at": 1, "set": {"k": 0}}]}, "no such state"),
+        ({"doses": {"x": 100}}, "events"),
+        ({"delays": {"u": -1}}, "negative"),
+        ({"delays": {"x": 1}}, "no such input"),
+        ({"noise": {"Y": "poisson"}}, "Did you mean 'y'"),
+        ({"outputs": {"y": "gian*x"}}, "Did you mean 'gain'"),
+    ],
+)
+def test_errors_in_switches_and_their_tables(tables, message):
+    with pytest.raises(InputError, match=message):
+        System(**TABLES | tables)
+
+
+def test_a_constant_that_is_declared_a_parameter_is_freed():
+    assert System({"x": "-k*x"}, constants={"k": 2}).replace(parameters={"k": (1, 3)}).field([1, 3]) == [-3]
