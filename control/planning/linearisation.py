@@ -23,10 +23,10 @@ from ...surrogate.symbolic.procedure import (
 )
 from ...surrogate.symbolic.program import Program
 from ..plant.cost import expansion
+from .between_samples import nearest_check
 from .budget import Budget
 from .problem import Problem
 from .riccati import Quadratic
-from .rollout import nearest_check
 from .trajectory import Plan
 
 # A check that is further from its limit than this, in typical sizes, is left out of the model.
@@ -121,7 +121,7 @@ class Linearisation:
         alters its height only to second order.
         """
         form, problem, model, path = self._form, self._problem, self._model, self._plan.path
-        checks, peak = len(path.checks), path.peak_times[k, r]
+        checks, peak = form.task.spec.checks, path.peak_times[k, r]
         time, values = scratch(1), scratch(form.watched)
         at_start, at_peak = scratch(form.watched, model.width), scratch(form.watched, model.width)
         rows = problem.rows(path.points[k], problem.signals[k])

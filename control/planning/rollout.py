@@ -1,10 +1,9 @@
-"""Simulates a plan under its feedback, and finds each constraint's worst value within each period."""
+"""Simulates a plan under its feedback."""
 
 import math
 
 import numpy as np
 
-from ...surrogate.model.arguments import ELAPSED
 from ...surrogate.symbolic.graph import Node, if_less, maximum, minimum
 from ...surrogate.symbolic.procedure import (
     Array,
@@ -25,6 +24,7 @@ from ...surrogate.symbolic.procedure import (
 )
 from ...surrogate.symbolic.program import Program
 from ..plant.plant import TOLERANCE
+from .between_samples import Checks
 from .budget import Budget
 from .problem import Problem
 from .trajectory import Plan, Trajectory, copy_trajectory, new_trajectory
@@ -43,13 +43,10 @@ class Rollout:
         plant, groups, arriving = form.plant, problem.groups, form.arriving()
         self._step = plant.flow_call(groups, form.motion, whole=True, lanes=1, bound=arriving)
         self._cost = Program(groups, {"cost": [form.cost()]})
-        if form.watched:
-            self._check = plant.flow_call(groups | {"time": [ELAPSED]}, form.watched_values, bound=arriving)
+        self._checks = Checks(problem, budget) if form.watched else None
 
-    def work(self, outside: Node | float = 0.0) -> Node | float:
-        stages, checks = self._form.stages, len(self.trial.checks)
-        between = checks * self._check.work(stages, outside) if self._form.watched else 0.0
-        return self._step.work(stages, outside) + between
+    def least_work(self) -> float:
+        return float(self._step.work(self._form.stages)) + (self._checks.least_work() if self._checks else 0)
 
     @procedure
     def follow(self) -> None:
@@ -75,16 +72,13 @@ class Rollout:
             trial.points[k + 1, :n] = motion[:n]
             trial.ends[k] = motion[n:]
         trial.outside.value = outside.value
-        self._budget.charge(self.work(outside.value))
+        self._budget.charge(self._step.work(stages, outside.value))
         with when(~is_finite(total(trial.points[stages, :n]))):
             trial.cost.value = math.inf
             finish()
         run(self._cost, problem.rows(trial.points, problem.signals), {"cost": costs})
-        if form.watched:
-            rows, checks = problem.rows(trial.points[:stages], problem.signals[:stages]), len(trial.checks)
-            times = table(np.arange(checks)[:, None] * form.task.period / checks)
-            with loop(checks) as j:
-                self._check(rows | {"time": times[j]}, trial.checks[j])
+        if self._checks:
+            self._checks.evaluate(trial)
         cost, excess = total(costs[:, 0]), 0.0
         if form.inequalities:
             self.add_margins(trial)
@@ -117,33 +111,11 @@ class Rollout:
         with loop(form.hard) as r:
             c = as_index(constraints[r])
             path.excess[:, r] += margins[:, 1, c] + _BACK_OFF
-            if form.watched:
+            if self._checks:
                 with when(r < form.watched), loop(form.stages) as k:
-                    self._watch(path, k, r, margins[k, :, c])
-
-    def _watch(self, path: Trajectory, k: Index, r: Index, margins: Array) -> None:
-        """A constraint may peak between two checks. The nearer one then takes the top of a parabola through three."""
-        checks, rows = len(path.checks), self._form.between_samples(path.excess[k])[:, r]
-        heights, top, highest = scratch(checks + 1), local(checks), local(path.excess[k, r])
-        heights[checks], early, late = highest.value, margins[0] + _BACK_OFF, margins[1] + _BACK_OFF
-        with loop(checks) as j:
-            heights[j] = rows[j] = height = path.checks[j, k, r] + early + (late - early) * (j / checks)
-            top.value = if_less(highest.value, height, j.real, top.value)
-            highest.value = maximum(height, highest.value)
-        # The present cannot be changed, and so needs no room for error.
-        rows[0] -= k.equals(0).choose(_BACK_OFF, 0)
-        middle = as_index(minimum(maximum(top.value, 1), checks - 1))
-        before, height, after = (heights[middle + offset] for offset in (-1, 0, 1))
-        slope, curvature = 0.5 * (after - before), 2 * height - before - after
-        vertex = middle.real + slope / curvature
-        path.peak_times[k, r] = checks // 2 / checks
-        with when((curvature > 1e-9) & (vertex > 0) & (vertex < checks)):
-            path.peak_times[k, r] = vertex / checks
-            rows[nearest_check(vertex / checks, checks)] = height + 0.5 * slope * slope / curvature
-
-
-def nearest_check(share: Node, checks: int) -> Index:
-    return as_index(share * checks + 0.5, checks)
+                    # The present cannot be changed, and so needs no room for error.
+                    early = margins[k, 0, c] + (k > 0).choose(_BACK_OFF, 0)
+                    self._checks.add_margins(path, k, r, early, margins[k, 1, c] + _BACK_OFF)
 
 
 @procedure

@@ -58,7 +58,7 @@ class SQP:
 
     def least_work(self) -> float:
         """Of a step with one iteration that meets no inequality."""
-        return float(2 * self.rollout.work() + self._linearisation.work() + self.model.work())
+        return float(2 * self.rollout.least_work() + self._linearisation.work() + self.model.work())
 
     def fill_constants(self) -> None:
         self._linearisation.fill_constants()

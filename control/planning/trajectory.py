@@ -10,7 +10,7 @@ from .riccati import Quadratic
 class Trajectory(NamedTuple):
     points: Array  # (stages + 1, state and commands)
     ends: Array  # (stages, inequalities): their values at the end of each stage
-    checks: Array  # (checks, stages, watched): their values within each stage, from its start on
+    checks: Array  # (stages, checks, watched): their values within each stage, from its start on
     excess: Array  # (stages, rows): both of those, with their margins
     peak_times: Array  # (stages, watched): where each is worst, as a share of the period
     cost: Array  # in typical stage costs; infinite if the simulation failed
@@ -34,7 +34,7 @@ def new_trajectory(work: Workspace, name: str, form: Formulation) -> Trajectory:
     return Trajectory(
         points=work.array(f"{name} points", stages + 1, len(form.point)),
         ends=work.array(f"{name} ends", stages, count),
-        checks=work.array(f"{name} checks", form.task.spec.checks, stages, watched),
+        checks=work.array(f"{name} checks", stages, form.task.spec.checks, watched),
         excess=work.array(f"{name} excess", stages, len(form.rows)),
         peak_times=work.array(f"{name} peak times", stages, watched),
         cost=work.array(f"{name} cost"),
