@@ -8,10 +8,12 @@ The peers are those of ../shared/peers/peers_mpc.py. They need gcc, and pip inst
 """
 
 import contextlib
+import copy
 import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import common
 
@@ -24,10 +26,11 @@ import peers_mpc
 from common import show, show_targets
 
 from tmpinn.control import MPC, Agent
+from tmpinn.control.estimation import model_error
 from tmpinn.envs import ModelEnv
 from tmpinn.surrogate import Solver, System, train
 
-EPISODES, SLOW_EPISODES = 100, 10
+EPISODES, SLOW_EPISODES = 100, 2
 TIMES = ["Mean ms", "Median ms", "99% ms"]
 
 
@@ -84,10 +87,16 @@ def pendulum():
         return np.array([before + (angle - before + np.pi) % (2 * np.pi) - np.pi, observation[2]]), ()
 
     env, ours = gymnasium.make("Pendulum-v1"), flows("swingup")
-    runs = {name: by_agent(env, flow, known={"mass": 1, "length": 1, "damping": 0}) for name, flow in ours.items()}
+    known = {"mass": 1, "length": 1, "damping": 0}
+    runs = {name: by_agent(env, flow, known=known) for name, flow in ours.items()}
+    # A controller is compiled once for each flow map, so this variant gets a copy.
+    with mock.patch.object(model_error, "SCHEME", model_error.SCHEME._replace(deviation=0)):
+        runs["tmpinn, no terms for a discrete simulation"] = by_agent(env, copy.copy(ours["tmpinn"]), known=known)
+    task = ours["tmpinn"].system.to_dict()["control"] | {"terminal_cost": "0"}
+    plain = train(ours["tmpinn"].system.replace(control=task), progress=False)
+    runs["tmpinn, no terminal cost"] = by_agent(env, plain, known=known)
     for name, horizon, episodes in (
         ("fatrop-jit+multi", 40, EPISODES),
-        ("fatrop-jit", 40, EPISODES),
         ("dompc", 30, SLOW_EPISODES),
     ):
         runs[name] = by_peer(env, peers_mpc.pendulum_controller(name, horizon), read, episodes)
@@ -141,7 +150,7 @@ def examples():
     for model in "cartpole", "reactor":
         path = Path(__file__).resolve().parents[1] / "examples" / f"{model}.toml"
         for name, flow in flows(path).items():
-            run = by_agent(ModelEnv(path), flow, 2 * SLOW_EPISODES)
+            run = by_agent(ModelEnv(path), flow, EPISODES // 10)
             rows.append([model, name, np.mean(run.returns), run.share(np.greater(run.excess, 0)), *run.times])
     show("Examples", ["Model", "Controller", "Return", "Breaches", *TIMES], rows)
 
