@@ -12,7 +12,7 @@ from .residuals import is_patterned, unexplained
 # In a cohort these few groups go first. If all are benign, the others get few starts, and the best of the scouts.
 _SCOUTS, _SCOUT_STARTS = 4, 24
 # Each further round doubles the starts, until there are this many or their operations pass the budget.
-_MOST_STARTS, _BUDGET = 2048, 1e10
+_MOST_STARTS, _BUDGET = 2048, 7e9
 # A minimum explains the data if it leaves this share of their variation, or the second with no pattern in what is left.
 _LITTLE, _LITTLE_IF_NOISE = 0.25, 0.75
 # Residuals that follow each other always favour a pulled rung. This many hits, and this share, outweigh that.
