@@ -10,6 +10,7 @@ import numpy as np
 from ...surrogate.support.errors import SolverError, TrainingError
 from ...surrogate.support.processes import across_processes, process_count
 from .least_squares import Solution, minimize
+from .noise import DECLARED
 from .problem import Problem
 from .search.edge import describe, edges, why_lost
 from .search.hopping import hop, is_sloppy
@@ -27,6 +28,8 @@ UNREACHABLE = "The equations cannot be integrated over the data from any start; 
 INTERRUPTED = "The search was interrupted. These are the best values that it had found."
 # A surrogate whose least cost is off by this share of the misfit may have hidden a better minimum.
 _MISJUDGED = 0.1
+# What progress calls the cost, and the factor from the one to the other.
+_COSTS = {DECLARED: ("negative log-likelihood", 0.5), "poisson": ("deviance", 1.0)}
 _MOST_MINIMA, _OBJECTIVE_STARTS, _LAST_STARTS = 32, 3, 8
 
 
@@ -109,7 +112,7 @@ def find_optimum(study: Study, groups: np.ndarray | None = None) -> Optimum:
     as_one = len(groups) > 1 and bool((shared == study.problem.unknowns.free).all())
     sloppy = (as_one or len(study.problem) == 1) and study.given is None and is_sloppy(study.problem)
     rough, exact = on_solvers(study.problem, sloppy)
-    label = ("negative log-likelihood", 0.5) if exact.noise.declared else ("SSE", 1.0)
+    label = _COSTS.get(exact.noise.name, ("SSE", 1.0))
     with Watch(options.progress, *label) as watch:
         plan = Plan(rough, exact, options.starts, options.seed, watch)
         quick = _quickest(study, plan, notes)

@@ -49,6 +49,8 @@ class FitOptions:
                 raise InputError(f"{name}: there is no such option. {suggest(name, valid)}")
         given = {name: value for name, value in keywords.items() if value is not None}
         reading = {name: given.pop(name) for name in _READING if name in given}
+        if not reading.get("columns"):
+            reading.pop("columns", None)
         shared = given.pop("shared", ())
         return cls(**given, shared=(shared,) if isinstance(shared, str) else tuple(shared), reading=reading)
 

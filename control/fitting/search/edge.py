@@ -40,7 +40,7 @@ def edges(problem: Problem, groups: np.ndarray, solution: Solution, shared: np.n
         place = describe(problem, ends.values[i])
         cause = why_lost(problem, groups[rows[i]], nearest[i]) if len(failures) < _MOST_EXPLAINED else "they fail"
         failures[int(rows[i])] = (
-            f"The fit failed: it ended at {place}, at the edge of what can be integrated, and not at a minimum. "
+            f"The search ended at {place}, which is no minimum but the edge of what can be integrated. "
             f"Just beyond it {cause}. Check the equations there, or narrow the ranges."
         )
     return dict.fromkeys(range(len(groups)), next(iter(failures.values()))) if failures and blocks > 1 else failures
