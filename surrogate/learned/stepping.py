@@ -22,7 +22,9 @@ class Stepper:
 
     def __init__(self, system: System, scheme: Scheme, horizon: float, needs_float64: bool = False) -> None:
         self.system, self.scheme, self.horizon, self.needs_float64 = system, scheme, horizon, needs_float64
-        if (bool(scheme.stretches) and not system.uses_time) or (system.events and not scheme.stretches):
+        if system.events and not scheme.stretches:
+            raise InputError("Only the default method follows events; train with that.")
+        if scheme.stretches and not system.uses_time:
             raise InputError("Its steps do not fit its switches.")
         self.centres = scheme.centres or [0.0] * len(system.x)
         if len(self.centres) != len(system.x):

@@ -22,10 +22,12 @@ _LENGTH = variable("@length")
 _OUTPUT_TIMES = 10
 # The stages of a step, and its mixes for the times within it. Longer steps need fewer stages in all, but more mixes.
 _STAGES_AND_MIXES = ((10, 3), (8, 2), (6, 2), (5, 1), (4, 1), (3, 1), (2, 0))
+# A step is one straight run of code, which compiles slowly beyond this many operations. It may always have 5 stages.
+_STEP_OPERATIONS = 4_000
 # An explicit step is stable up to about this many time constants for each stage or order.
 _STABLE_PER_STAGE = 0.8
 # Beyond this many time constants in the horizon, Rosenbrock steps may win.
-STIFF = 50
+_STIFF = 50
 
 
 def cost_of(dynamics: Dynamics, outputs: Sequence[Node]) -> float:
@@ -112,17 +114,22 @@ def _with_generic_weights(scheme: PolynomialScheme) -> PolynomialScheme:
 
 def families(pilot: Pilot) -> list[Family]:
     shared, stiffness = [0] * len(pilot.system.x), pilot.peak_rate * pilot.horizon
-    staged = [StageModel(step=1, network=StageNetwork.untrained(n, shared, mixes=k)) for n, k in _STAGES_AND_MIXES]
+    size = len(ordered(pilot.system.rates)) + 4 * len(shared)
+    staged = {
+        stages: StageModel(step=1, network=StageNetwork.untrained(stages, shared, mixes=mixes))
+        for stages, mixes in _STAGES_AND_MIXES
+        if stages <= max(_STEP_OPERATIONS / size, 5)
+    }
     # One short step may cover a horizon of few time constants.
-    first = 4 if stiffness < 0.6 else 6 if stiffness < 1.5 else 10
-    found = [Family(pilot, pattern, lead=len(pattern.network.weights) == first) for pattern in staged]
+    first = min(4 if stiffness < 0.6 else 6 if stiffness < 1.5 else 10, max(staged))
+    found = [Family(pilot, pattern, lead=stages == first) for stages, pattern in staged.items()]
     if pilot.peak_rate > 3 * pilot.mean_rate and stiffness > 20:
-        found += [Family(pilot, staged[2], grading == 8, grading) for grading in (8, 2, 32)]
+        found += [Family(pilot, staged.get(6, staged[5]), grading == 8, grading) for grading in (8, 2, 32)]
     if pilot.is_smooth and pilot.tol < 1e-6:
         # A Taylor series reaches any order, where trained stages stall near the sixth.
-        orders = (6,) if len(ordered(pilot.system.rates)) > 150 else (10, 8, 12)
+        orders = (6,) if size > 200 else (10, 8, 12)
         found += [Family(pilot, _taylor(order), lead=order == orders[0]) for order in orders]
-    if stiffness > STIFF:
+    if stiffness > _STIFF:
         terms = [(power, j) for power in (1, 2, 3, 4) for j in range(3)]
         pattern = TaylorModel(order=4, step=1, base="rosenbrock", terms=terms)
         found += [Family(pilot, pattern, grading == 8, grading) for grading in (8, 32)]

@@ -27,8 +27,8 @@ from .settings import SETTINGS
 _SCOUTS = 256
 # Of each style. The quantiles are decided by the uniform ones, and by only a dozen of those.
 _COUNTS = {"uniform": 4_000, "origin": 1_500, "scales": 1_500, "traces": 600, "corners": 600}
-# Bounds the memory of the stored states.
-_MAX_VALUES = 1e7
+# Bound the memory of the stored states, and of a candidate's.
+_MAX_VALUES, _VALUES_AT_ONCE = 1e7, 200_000
 # The states of a candidate for these rows, as (trajectory, time, state).
 Predict = Callable[[Rows], np.ndarray]
 
@@ -150,7 +150,10 @@ class Pilot:
 
         If the rows at hand give a score within `margin`, worse ones are sought, and join them.
         """
-        misses = peak_deviations(predict(self.rows), self.states[:, times])
+        exact = self.states[:, times]
+        size = max(_VALUES_AT_ONCE // exact[0].size, 64)
+        parts = [slice(first, first + size) for first in range(0, len(exact), size)]
+        misses = np.concatenate([peak_deviations(predict(take(self.rows, part)), exact[part]) for part in parts])
         self.hardness, errors = (misses / self.allowed()).max(axis=1), (misses / self.spans).max(axis=1)
         worst = SETTINGS.worst_limit * self.tol
         score = errors.max() / worst

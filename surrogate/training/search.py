@@ -65,11 +65,13 @@ class Search:
             if not proposals or len(self.trials) >= SETTINGS.most_failures:
                 raise self._failure()
             self._try(min(proposals, key=lambda design: design.cost))
-        for _ in range(SETTINGS.most_improvements):
-            if (design := self._improvement(best)) is None:
+        work = 0.0
+        for done in range(SETTINGS.most_improvements):
+            # The first two are always made: the trial that passed may have overshot by far.
+            if (done > 1 and work > SETTINGS.improvement_work) or (design := self._improvement(best)) is None:
                 break
             self._try(design)
-            best = self._best() or best
+            best, work = self._best() or best, work + design.cost
         return best
 
     def _best(self) -> Trial | None:

@@ -24,6 +24,8 @@ class SearchSettings:
     # The budget counts trials and not seconds, so that one seed gives one surrogate.
     most_failures: int = 14
     most_improvements: int = 6
+    # A trial takes time in proportion to its cost per call. Improvements end once theirs add up to this.
+    improvement_work: float = 60_000
     end_trials: int = 5
 
     # An end network makes calls at other times dearer, so it must save this share at the horizon.
