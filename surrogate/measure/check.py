@@ -44,7 +44,6 @@ def check(phi: Surrogate, trajectories: int, seed: int) -> dict[str, Any]:
         "passed": fault is None,
         "fault": fault,
         "reference_against_scipy": doubt,
-        "reference_against_diffrax": doubt,
         "network_gain": report.without_network / max(report.error, 1e-300),
         "gradient_error": _gradient_errors(phi, solver, take(validation.rows, slice(_GRADIENT_TRAJECTORIES)), spans),
         "estimate": _coverage(phi, validation, errors) if phi.report else None,

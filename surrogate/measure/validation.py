@@ -24,6 +24,8 @@ _MAX_LOST = 0.002
 _EXTREMES = 500
 # Below this many steps, optimising a kernel takes longer than running it on a few thousand trajectories.
 _QUICK_STEPS = 24
+# If rounding moves no error by this share of tol, float32 has its worst case where float64 has, and needs no search.
+_NOTICEABLE = 0.2
 
 
 def solve(solver: Solver, domain: Domain, rows: Rows, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -74,30 +76,32 @@ class Validation:
 
     def report(self, scheme: Scheme, spans: np.ndarray, tol: float | None, seed: int) -> Report:
         double, single = self._kernel(scheme), self._kernel(scheme, np.float32)
-        states = double.at_times(self.times, **self.rows)["x"]
-        measured: dict[str, Any] = statistics(states, self.exact, spans)
-        known = Peaks(self.rows, trajectory_errors(states, self.exact, spans))
-        rounded = Peaks(self.rows, self._errors(single, self.rows, spans, self.exact))
-        self.peaks = self._search(double, known, spans)
-        measured |= {
-            "worst": float(self.peaks.errors.max()),
-            "without_network": quantile(trajectory_errors(self.states(scheme.without_network()), self.exact, spans)),
-            "float32": quantile(rounded.errors),
-            "worst_float32": float(self._search(single, rounded, spans, self.peaks.rows).errors.max()),
-            "rounding": self._rounding(double, spans),
-        }
-        return Report(tol=tol, spans=tuple(spans), trajectories=len(self.exact), seed=seed, **measured)
-
-    def _rounding(self, kernel: Kernel, spans: np.ndarray) -> float:
-        usual, worst = (
-            self._errors(kernel, self.rows, spans, self.exact, True),
-            self._errors(kernel, self.peaks.rows, spans, None, True),
+        measured: dict[str, Any] = statistics(double.at_times(self.times, **self.rows)["x"], self.exact, spans)
+        bare = trajectory_errors(self.states(scheme.without_network()), self.exact, spans)
+        # The fresh trajectories come first, then the extremes, and then the peaks.
+        fresh, rows = slice(len(self.exact)), join([self.rows, self._extremes])
+        exact = np.concatenate([self.exact, self._solve(t=self.times, **as_call(self._extremes))])
+        errors = self._errors(double, rows, spans, exact)
+        self.peaks = self._climb(double, Peaks(rows, errors), spans)
+        rows, errors = join([rows, self.peaks.rows]), np.append(errors, self.peaks.errors)
+        exact = np.concatenate([exact, self._solve(t=self.times, **as_call(self.peaks.rows))])
+        in_float32, rounded = self._errors(single, rows, spans, exact), self._errors(double, rows, spans, exact, True)
+        worst_float32 = in_float32.max()
+        if tol and np.abs(in_float32 - errors).max() > _NOTICEABLE * tol:
+            worst_float32 = self._climb(single, Peaks(rows, in_float32), spans).errors.max()
+        return Report(
+            **measured | {"worst": errors.max()},
+            tol=tol,
+            without_network=quantile(bare),
+            float32=quantile(in_float32[fresh]),
+            worst_float32=worst_float32,
+            rounding=max(quantile(rounded[fresh]), rounded.max() / WORST_MULTIPLE),
+            spans=tuple(spans),
+            trajectories=len(self.exact),
+            seed=seed,
         )
-        return max(quantile(usual), float(worst.max()) / WORST_MULTIPLE)
 
-    def _search(self, kernel: Kernel, known: Peaks, spans: np.ndarray, *others: Rows) -> Peaks:
-        rows = join([self._extremes, *others])
-        known = Peaks(join([known.rows, rows]), np.append(known.errors, self._errors(kernel, rows, spans)))
+    def _climb(self, kernel: Kernel, known: Peaks, spans: np.ndarray) -> Peaks:
         return climb(lambda rows: self._errors(kernel, rows, spans), self.domain, known, self._rng, enough=1.0)
 
     def _errors(

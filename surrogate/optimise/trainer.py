@@ -12,7 +12,7 @@ import numpy as np
 from ..support.devices import float64, require_agreement
 from ..support.errors import TrainingError
 from ..support.progress import progress_bar
-from .adam import Adam, adam_step  # noqa: F401
+from .adam import Adam
 from .levenberg_marquardt import LeastSquares
 from .residuals import Residual, Tree, jacobian_step, residual_step
 
@@ -75,6 +75,3 @@ def optimise(
     if not math.isfinite(loss):
         raise TrainingError("The training loss is not finite; narrow the ranges to where the formulas are defined.")
     return jax.tree.map(np.asarray, trained), float(loss)
-
-
-gauss_newton_step = jacobian_step  # For doctor.py, until it takes `layers.example_step`.

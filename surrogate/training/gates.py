@@ -33,11 +33,3 @@ def fit_gates(dynamics: Dynamics, scheme: TaylorModel, examples: Examples) -> Ta
         scaled = np.array(matrix) / norms[:, None]
         gates = np.linalg.solve(scaled @ scaled.T + _RIDGE * np.eye(len(gates)), scaled @ target) / norms
     return scheme.model_copy(update={"gates": gates.tolist()})
-
-
-# For doctor.py, until it takes `layers.example_step`.
-SAMPLES = 1536
-
-
-def gate_residual(weights, sample):  # type: ignore[no-untyped-def]
-    return (sample[1] * (weights[1][:, 1:] * (weights[0] * sample[0]).sum(1)).sum(1)).sum(1) - sample[2]

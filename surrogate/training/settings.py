@@ -46,7 +46,7 @@ class SearchSettings:
     end_weights: int = 130
     # Residuals in a round. With few for each weight, training fits the sample and misses its tail.
     residuals_per_weight: int = 16
-    residuals: tuple[int, int] = (400, 1_100)
+    residuals: tuple[int, int] = (400, 1_120)
     # Steps from which those residuals are drawn. Each gives its end and one time within it.
     sampled_steps: int = 2_000
 

@@ -9,13 +9,24 @@ from .examples import Examples
 from .layers import Layer
 from .settings import SETTINGS
 
+# Classical weights are a good start, so the first steps may be nearly Gauss-Newton's.
 _FIRST_DAMPING = 1e-4
+# No example counts for more than this many times the 99% quantile, or a few that explode would drown the rest.
+_CAP = 30
+# Easy examples keep this share of the mean odds, and those that were hard in the last round this share of theirs.
+_LEAST_ODDS, _KEPT_ODDS = 0.3, 0.7
+# A tape of this many values stays in the processor's cache.
+_TAPE_VALUES = 200_000
 # Errors at this level of what is allowed will fail, whatever further rounds do.
 _HOPELESS = 2.0
 
 
 class Tape:
-    """A network's shape on a set of examples, with the carry of every stage kept for the backward sweep."""
+    """A network's shape on a set of examples, with the carry of every stage kept for the backward sweep.
+
+    `moves` is each stage's d. `basis` holds `dense_shapes` at each example's fraction, and `members` is the 0-1 matrix
+    from groups to variables. `flat` is all the weights and then all the mixes.
+    """
 
     def __init__(self, layer: Layer, network: StageNetwork, examples: Examples) -> None:
         self.layer, self.network, self.examples = layer, network, examples
@@ -118,9 +129,9 @@ class StageFit:
         return self.network
 
     def _misses(self, flat: np.ndarray, examples: Examples) -> np.ndarray:
-        """In pieces whose tapes stay in the processor's cache."""
         count = len(examples.h)
-        pieces = np.array_split(np.arange(count), 1 + count * self.layer.width * len(self.network.weights) // 200_000)
+        size = max(_TAPE_VALUES // self.layer.width // len(self.network.weights), 64)
+        pieces = np.split(np.arange(count), range(size, count, size))
         with np.errstate(all="ignore"):
             return np.hstack([Tape(self.layer, self.network, examples.take(rows)).misses(flat) for rows in pieces])
 
@@ -129,15 +140,13 @@ class StageFit:
         return np.minimum((misses / self.examples.allowed).max(axis=0), DIVERGED)
 
     def _round(self, flat: np.ndarray, errors: np.ndarray) -> np.ndarray:
-        # A few examples that explode must not drown the rest.
-        cap = 30 * np.quantile(errors, 0.99, method="lower") + 1e-30
+        cap = _CAP * np.quantile(errors, 0.99, method="lower") + 1e-30
         odds = np.where(errors < DIVERGED, np.minimum(errors, cap) + 1e-30, 0)
         if not odds.any():
             return flat
-        # Easy examples keep some odds, and those that were hard keep part of theirs.
-        self._odds = np.maximum(0.7 * self._odds, odds / odds.mean() + 0.3) * (odds > 0)
+        self._odds = np.maximum(_KEPT_ODDS * self._odds, odds / odds.mean() + _LEAST_ODDS) * (odds > 0)
         count = int(np.clip(SETTINGS.residuals_per_weight * len(flat), *SETTINGS.residuals))
-        chosen = self.rng.choice(len(odds), count - count % 16, p=self._odds / self._odds.sum())
+        chosen = self.rng.choice(len(odds), count, p=self._odds / self._odds.sum())
         examples = self.examples.take(chosen)
         directions = self.rng.standard_normal(examples.target.shape)
         directions *= np.minimum(cap / (errors[chosen] + 1e-30), 1) / np.linalg.norm(directions, axis=0)
