@@ -1,15 +1,36 @@
 """A `Module` of procedures in native code."""
 
+from __future__ import annotations
+
 import functools
+import json
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..symbolic.procedure.module import Memory, Module
-from .kernel import Kernel, enter
-from .llvm.machine import load_all
+from ..support.cache import cached
+from ..symbolic.procedure.module import Memory, Module, Signature
+from .kernel import enter, kernel_ir
+from .llvm.machine import load, load_all, register_bits
 from .llvm.procedures import KernelChoice, generate
+
+
+class _Listing(NamedTuple):
+    """A module after tracing, as plain data. `arguments` and `results` are by entry, and a kernel is (IR, quick)."""
+
+    size: int
+    arguments: dict[str, Any]
+    results: dict[str, int]
+    ir: str
+    kernels: list[tuple[str, bool]]
+
+    @classmethod
+    def of(cls, module: Module) -> _Listing:
+        ir, kernels = generate(module)
+        arguments = {name: entry.signature.forms for name, entry in module.entries.items()}
+        results = {name: routine.results for name, routine in module.entry_routines.items()}
+        return cls(module.size, arguments, results, ir, [(_kernel_ir(choice), choice.quick) for choice in kernels])
 
 
 class Executable:
@@ -19,25 +40,32 @@ class Executable:
     `Memory`, and build this again. `quick` compiles several times sooner, to code that is several times slower.
     """
 
-    def __init__(self, module: Module, quick: bool = False) -> None:
-        self.module = module
-        ir, kernels = generate(module)
-        symbols = [f"entry.{name}" for name in module.entries]
-        self._addresses = dict(zip(module.entries, load_all(ir, symbols, quick, has_locals=True), strict=True))
-        self._kernels = np.array([_address(choice) for choice in kernels] or [0], np.uint64)
+    def __init__(self, module: Module | _Listing, quick: bool = False) -> None:
+        listing = _Listing.of(module) if isinstance(module, Module) else module
+        self._size, self._results = listing.size, listing.results
+        self._signatures = {name: Signature(forms) for name, forms in listing.arguments.items()}
+        addresses = load_all(listing.ir, [f"entry.{name}" for name in listing.results], quick, has_locals=True)
+        self._addresses = dict(zip(listing.results, addresses, strict=True))
+        self._kernels = np.array([load(ir, "kernel", is_quick) for ir, is_quick in listing.kernels] or [0], np.uint64)
         self._enter = enter()
 
+    @classmethod
+    def cached(cls, key: str, build: Callable[[], Module]) -> Executable:
+        """Skips the tracing too, in a later process. `key` must cover all that `build` reads outside `surrogate`."""
+        text = cached("listings", f"{register_bits()} {key}", lambda: json.dumps(_Listing.of(build())).encode())
+        return cls(_Listing(*json.loads(text)))
+
     def memory(self) -> Memory:
-        return Memory(self.module.size)
+        return Memory(self._size)
 
     def call(self, entry: str, memory: Memory, *arguments: Any) -> tuple[float, ...]:
         return self.bind(entry, memory)(*arguments)
 
     def bind(self, entry: str, memory: Memory, *leading: Any) -> Callable[..., tuple[float, ...]]:
         """`call` as a function of the remaining arguments. It checks the leading ones only once."""
-        if len(memory.values) != self.module.size:
+        if len(memory.values) != self._size:
             raise ValueError("This memory belongs to another module.")
-        signature, count = self.module.entries[entry], self.module.entry_routines[entry].results
+        signature, count = self._signatures[entry], self._results[entry]
         enter, address, kernels = self._enter, self._addresses[entry], self._kernels
         arrays, scalars = _separated(signature.flatten(leading, slice(len(leading))))
         remaining, room = slice(len(leading), None), [0.0] * (count + 1)
@@ -61,6 +89,6 @@ def _separated(parameters: Sequence[Any]) -> tuple[list[np.ndarray], list[float]
     return arrays, scalars
 
 
-@functools.lru_cache(maxsize=64)
-def _address(choice: KernelChoice) -> int:
-    return Kernel(choice.program, lanes=choice.lanes, quick=choice.quick).address
+@functools.lru_cache(maxsize=16)
+def _kernel_ir(choice: KernelChoice) -> str:
+    return kernel_ir(choice.program.for_evaluation(), np.dtype(float), choice.lanes, choice.quick)

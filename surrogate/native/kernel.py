@@ -43,13 +43,9 @@ class Kernel:
             raise ValueError(f"A kernel works in float32 or float64, not in {self.dtype}.")
         self.inputs = {name: len(nodes) for name, nodes in program.inputs.items()}
         self.outputs = {name: len(nodes) for name, nodes in program.outputs.items()}
-        stored_bits = 8 * self.dtype.itemsize
-        bits = 64 if program.needs_float64 else stored_bits
-        size = len(ordered(program.roots()))
+        bits, size = _arithmetic_bits(program, self.dtype), len(ordered(program.roots()))
         self.lanes = lanes or _best_lanes(size, bits, quick)
-        form = stored_bits, bits, self.lanes
-        generator = AdjointGenerator(program, *form) if isinstance(program, Adjoint) else Generator(program, *form)
-        self.address = load(generator.text(), "kernel", quick)
+        self.address = load(kernel_ir(program, self.dtype, self.lanes, quick), "kernel", quick)
         self._enter = enter()
         self._threaded_rows = _THREADED_WORK / (bits / 8 * (size + 10) * min(program.passes + 1, _TYPICAL_PASSES))
         self._nothing = np.empty(0, self.dtype)
@@ -92,6 +88,17 @@ class Kernel:
             self._enter(arrays, 0, rows, times, self.address)
         else:
             _in_threads(lambda first, count: self._enter(arrays, first, count, times, self.address), rows, self.lanes)
+
+
+def kernel_ir(program: Program, dtype: np.dtype, lanes: int | None, quick: bool) -> str:
+    """For a program that is ready for evaluation."""
+    bits = _arithmetic_bits(program, dtype)
+    form = 8 * dtype.itemsize, bits, lanes or _best_lanes(len(ordered(program.roots())), bits, quick)
+    return (AdjointGenerator(program, *form) if isinstance(program, Adjoint) else Generator(program, *form)).text()
+
+
+def _arithmetic_bits(program: Program, dtype: np.dtype) -> int:
+    return 64 if program.needs_float64 else 8 * dtype.itemsize
 
 
 def _best_lanes(size: int, bits: int, quick: bool) -> int:

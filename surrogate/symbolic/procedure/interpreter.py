@@ -63,7 +63,7 @@ class Interpreter:
         return Memory(self.module.size)
 
     def call(self, entry: str, memory: Memory, *arguments: Any) -> tuple[float, ...]:
-        flat = self.module.entries[entry].flatten(arguments)
+        flat = self.module.entries[entry].signature.flatten(arguments)
         flat = [_Pointer("an argument", a.reshape(-1), 0) if isinstance(a, np.ndarray) else a for a in flat]
         with np.errstate(all="ignore"):
             return tuple(map(float, _Frame(self, memory, self.module.entry_routines[entry], flat).results()))

@@ -26,20 +26,25 @@ class Entry:
 
     def __init__(self, function: Callable[..., Any], /, **arguments: type[float] | Sequence[int | None]) -> None:
         self.function, self.arguments = function, arguments
-        self._forms = [_Form.of(name, shape) for name, shape in arguments.items()]
+        self.signature = Signature([_Form.of(name, shape) for name, shape in arguments.items()])
+
+
+class Signature:
+    """The arguments of an entry. `forms` survives JSON."""
+
+    def __init__(self, forms: Sequence[Sequence[Any]]) -> None:
+        self.forms = [_Form(name, None if shape is None else tuple(shape), is_free) for name, shape, is_free in forms]
 
     def flatten(self, values: Sequence[Any], part: slice = slice(None)) -> list[Any]:
         """The routine's parameters for this part of the arguments. An array is followed by its length, if free."""
         flat: list[Any] = []
-        for (name, static_shape, is_free), value in zip(self._forms[part], values, strict=True):
+        for (name, static_shape, is_free), value in zip(self.forms[part], values, strict=True):
             if static_shape is None:
                 flat.append(float(value))
             elif value.shape[is_free:] == static_shape and value.dtype == _FLOAT64 and value.flags.c_contiguous:
                 flat += (value, len(value)) if is_free else (value,)
             else:
-                raise ProcedureError(
-                    f"{name} must be a packed float64 array {self.arguments[name]}, not {value.shape}."
-                )
+                raise ProcedureError(f"{name} must be a packed float64 array of {static_shape}, not {value.shape}.")
         return flat
 
 

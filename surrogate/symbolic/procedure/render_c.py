@@ -72,7 +72,7 @@ class Dialect:
             number = self.dtype.type(value)
         if math.isfinite(number):
             return f"{number!s}{self.suffix}"
-        return "NAN" if math.isnan(number) else "-INFINITY" if number < 0 else "INFINITY"
+        return f"({self.real}){'NAN' if math.isnan(number) else '-INFINITY' if number < 0 else 'INFINITY'}"
 
 
 def render_c(module: Module, prefix: str, dtype: Any = np.float64) -> str:

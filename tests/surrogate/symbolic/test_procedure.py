@@ -29,7 +29,7 @@ class CompiledC(Interpreter):
     def call(self, entry, memory, *arguments):
         results = np.zeros(self.module.entry_routines[entry].results)
         kinds = {np.ndarray: lambda a: ctypes.c_void_p(a.ctypes.data), int: ctypes.c_long, float: ctypes.c_double}
-        flat = [memory.values, *self.module.entries[entry].flatten(arguments), results]
+        flat = [memory.values, *self.module.entries[entry].signature.flatten(arguments), results]
         self.library[f"m_{entry}"](*(kinds[type(value)](value) for value in flat))
         return tuple(results)
 
@@ -173,6 +173,23 @@ def test_calls_programs_and_lasting_memory(build):
     twin = pickle.loads(pickle.dumps(memory))
     assert code.call("step", twin, rows[:0], 1) == (0, 9, -1, 50)
     assert (memory[calls], twin[calls]) == (1, 2)
+
+
+def test_a_cached_executable_is_traced_only_once():
+    (x,), built = variables("x", 1), []
+
+    def squares(rows):
+        p.run(Program({"x": [x]}, {"y": [x * x]}), {"x": rows[:, :1]}, {"y": rows[:, 1:]})
+        return p.total(rows[:, 1])
+
+    def build():
+        built.append(p.Module(p.Workspace(), squares=p.Entry(squares, rows=(None, 2))))
+        return built[-1]
+
+    for _ in range(2):
+        code = Executable.cached("the sum of squares", build)
+        assert code.call("squares", code.memory(), np.full((5, 2), 3.0)) == (45,)
+    assert len(built) <= 1
 
 
 def escapes_its_loop(a):
