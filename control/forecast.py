@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from .prediction import Prediction
 from .prior import Prior
 from .uncertainty.measuring import Measuring, is_never_negative
 from .uncertainty.scatter import Scatter
+
+if TYPE_CHECKING:
+    from .scenario import Scenario
 
 
 class Observed(NamedTuple):
@@ -32,8 +35,11 @@ class Forecast:
     measurements: dict[str, np.ndarray]
 
 
-def forecast(prediction: Prediction, system: System, prior: Prior, seed: int) -> Forecast:
-    """A measurement of something that is never negative is not drawn below 0, but mirrored there."""
+def forecast(prediction: Prediction, system: System, prior: Prior, seed: int, as_fitted: bool = True) -> Forecast:
+    """Unless the prediction is `as_fitted`, it is of another experiment, and the fit's data are not set beside it.
+
+    A measurement of something that is never negative is not drawn below 0, but mirrored there.
+    """
     observed = {name: _observed(prior, name) for name in prior.fit.outputs if name in prediction.outputs}
     fitted = {name: prediction.curves[curve] for name, curve in prediction.outputs.items()}
     measuring, rng = _measuring(system, prior), np.random.default_rng([seed, 1])
@@ -46,7 +52,18 @@ def forecast(prediction: Prediction, system: System, prior: Prior, seed: int) ->
             with np.errstate(all="ignore"):
                 drawn = measuring.draw(name, fitted, variables, rng)
             measurements[name] = np.abs(drawn) if is_never_negative(fitted[name], observed[name].values) else drawn
-    return Forecast(observed, measurements)
+    return Forecast(observed if as_fitted else {}, measurements)
+
+
+def observed_in(scenario: Scenario) -> dict[str, Observed]:
+    """Any measurements that a scenario's own table has."""
+    records, found = scenario.dataset.records.take(np.array([scenario.group])), {}
+    for output, values, censoring in zip(
+        scenario.dataset.outputs, records.measured.T, records.censoring.T, strict=True
+    ):
+        if (rows := np.isfinite(values + records.clock)).any():
+            found[output] = Observed(records.clock[rows], values[rows], censoring[rows])
+    return found
 
 
 def _observed(prior: Prior, output: str) -> Observed:

@@ -29,11 +29,12 @@ _MOST_STEPS = 100_000
 
 @dataclass(frozen=True)
 class Scenario:
-    """One group of a dataset. `notes` say what was read."""
+    """One group of a dataset. `notes` say what was read. It is `as_fitted` if it begins with the table of the fit."""
 
     dataset: Dataset
     group: int
     notes: list[str]
+    as_fitted: bool = False
 
     @property
     def times(self) -> np.ndarray:
@@ -108,7 +109,7 @@ def scenario_for(
     columns = {name: cells for name, cells in columns.items() if name not in prior.fit.outputs or name in system.inputs}
     # With no column of any output, the reader would look for a long table.
     table = read_table({system.outputs[0]: [None] * len(columns["t"])} | columns, column_names(system), missing="none")
-    return Scenario(arrange(system, table, linear=linear, constants=constants), 0, notes)
+    return Scenario(arrange(system, table, linear=linear, constants=constants), 0, notes, as_fitted=True)
 
 
 def _from_data(

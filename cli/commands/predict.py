@@ -58,7 +58,7 @@ def command(
     """Write trajectories as CSV or as a plot."""
     from ...control.prediction import checked_settings, predict
     from ...surrogate.model.system import System
-    from ..plots.trajectories import write_trajectories
+    from ..plots.trajectories import Origin, write_trajectories
 
     _check(output, [model, *(path for path in (prior, data) if path)], duration, start, inputs)
     loaded, given, fitted = load_model(model), numbers("--set", settings), None
@@ -91,7 +91,8 @@ def command(
         notes = [*notes, f"Taken from their ranges: {assumed}. Change them with --set."]
     for note in notes:
         print(note, file=sys.stderr)
-    write_trajectories(result, system, fitted, scenario, bool(samples), seed, output, as_json)
+    as_fitted = not given and (scenario.as_fitted if scenario else start is None)
+    write_trajectories(result, Origin(system, fitted, scenario, as_fitted, seed), bool(samples), output, as_json)
 
 
 def _check(output: Path | None, sources: list[Any], duration: float | None, start: float | None, inputs: Any) -> None:

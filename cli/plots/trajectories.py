@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,26 +22,24 @@ _MAX_LINES = 30
 _BAND = (0.025, 0.975)
 
 
-def write_trajectories(
-    result: Prediction,
-    system: System,
-    prior: Prior | None,
-    scenario: Scenario | None,
-    sampled: bool,
-    seed: int,
-    output: Path | None,
-    as_json: bool,
-) -> None:
-    drawn, beside = output is not None and output.suffix.lower() == ".png", None
-    start_date, unit = _calendar(system, prior, scenario)
-    if prior and prior.fit.table and (drawn or as_json):
-        from ...control.forecast import forecast
+class Origin(NamedTuple):
+    """What a prediction came from. It is `as_fitted` if nothing that the fit had was changed."""
 
-        beside = forecast(result, system, prior, seed)
+    system: System
+    prior: Prior | None
+    scenario: Scenario | None
+    as_fitted: bool
+    seed: int
+
+
+def write_trajectories(result: Prediction, origin: Origin, sampled: bool, output: Path | None, as_json: bool) -> None:
+    drawn, scenario = output is not None and output.suffix.lower() == ".png", origin.scenario
+    beside = _beside(result, origin) if drawn or as_json else None
+    start_date, unit = _calendar(origin)
     if output and drawn:
         from .series import Clock
 
-        _draw(result, beside, system.name, Clock(start_date, unit), output, as_json)
+        _draw(result, beside, origin.system.name, Clock(start_date, unit), output, as_json)
     else:
         numbers = {"sample": np.arange(len(next(iter(result.curves.values()))))[:, None]} if sampled else {}
         own = {f"{name} (state)" if name in (*numbers, "t") else name: curve for name, curve in result.curves.items()}
@@ -55,8 +53,20 @@ def write_trajectories(
         print_json(report | ({"start_date": start_date} if start_date else {}))
 
 
-def _calendar(system: System, prior: Prior | None, scenario: Scenario | None) -> tuple[str | None, str | None]:
+def _beside(result: Prediction, origin: Origin) -> Forecast | None:
+    """The data to draw are those of the fit, or any that another table has."""
+    prior, scenario = origin.prior, origin.scenario
+    if not (scenario or (prior and prior.fit.table)):
+        return None
+    from ...control.forecast import Forecast, forecast, observed_in
+
+    beside = forecast(result, origin.system, prior, origin.seed, origin.as_fitted) if prior else Forecast({}, {})
+    return Forecast((observed_in(scenario) if scenario else {}) | beside.observed, beside.measurements)
+
+
+def _calendar(origin: Origin) -> tuple[str | None, str | None]:
     """The date at which the clock is 0, if it has one, and its unit."""
+    system, prior, scenario = origin.system, origin.prior, origin.scenario
     if prior:
         return prior.fit.start_date, prior.whole.data.get("time_unit")
     if scenario:
@@ -70,7 +80,7 @@ def _draw(result: Prediction, beside: Forecast | None, title: str, clock: Clock,
     from .series import add_legend
 
     outputs = {curve: name for name, curve in result.outputs.items()}
-    measured = [result.outputs[name] for name in (beside.observed if beside else ())]
+    measured = [result.outputs[name] for name in ([*beside.observed, *beside.measurements] if beside else ())]
     names = list(dict.fromkeys([*measured, *outputs, *result.curves]))[:_MAX_PANELS]
     part = f" (the first {len(names)} of {len(result.curves)})" * (len(names) < len(result.curves))
     figure, axes = panels(len(names), title + part, 2 if len(names) == 4 else 3)

@@ -144,6 +144,13 @@ def _number(value: float) -> str:
 def format_interval(edges: tuple[float, float] | None) -> str:
     if edges is None or math.isnan(edges[0]):
         return "-"
-    # Enough digits to show the width, however narrow.
-    digits = 3 + min(max(0, round(math.log10((max(map(abs, edges)) or 1) / (edges[1] - edges[0] or 1)))), 9)
-    return f"{edges[0]:.{digits}g} to {edges[1]:.{digits}g}"
+    low, high = edges
+    size, width = max(abs(low), abs(high)), high - low
+    if not (0 < width < math.inf):
+        return f"{low:.6g} to {high:.6g}"
+    # An interval over decades needs its ends to three figures. Any other needs its width to two or three.
+    decimals = min(2 - math.floor(math.log10(width)), 11 - math.floor(math.log10(size)))
+    if 0 < 10 * low < high or not 1e-3 <= size < 1e6:
+        digits = 3 + min(max(0, math.floor(math.log10(size / width))), 9)
+        return f"{low:.{digits}g} to {high:.{digits}g}"
+    return f"{low:.{max(decimals, 0)}f} to {high:.{max(decimals, 0)}f}"

@@ -31,6 +31,9 @@ _POWERS, _FLOORS, _GROWTHS = np.transpose(
 )
 # Noise that grows with the value is by far the commonest, so any other shape must gain this much more.
 _HANDICAPS = np.where(_POWERS > 0, 0, 3.0) * (np.arange(len(_POWERS)) > 0)
+# A fit passes through the few points that a steep shape calls precise, so no residual is left to contradict the shape.
+# The less usual ones therefore need these degrees of freedom.
+_FREEDOM_NEEDED = np.where(_POWERS < 0, 16, np.where(_GROWTHS, 8 + 8 * np.abs(_GROWTHS), -np.inf))
 
 
 class Scatter(NamedTuple):
@@ -99,7 +102,7 @@ def judge_scatter(cells: Cells, leverage: np.ndarray, absorbed: np.ndarray, nois
     squares, least = cells.residual**2 + rounding, _exact_squares(cells, noise != "additive")
     candidates, contrasts = _candidates(cells), Contrasts.of(cells, absorbed)
     contrast_freedom = contrasts.freedom(cells) - cells.by_pool(1 - counted)
-    losses = np.tile(_HANDICAPS[:, None], len(freedom))
+    losses = np.where(contrast_freedom >= _FREEDOM_NEEDED[:, None], _HANDICAPS[:, None], np.inf)
     for batch in contrasts.batches(len(losses)):
         log_variance = 2 * _log_shapes(cells, candidates, batch)
         weights = np.exp(-log_variance)
