@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -21,10 +22,14 @@ _LEAST_NOISE = 1e-4
 
 @dataclass(frozen=True)
 class Density:
-    """The joint posterior of some `rows` of an optimum: one by itself, or all if they share unknowns."""
+    """The joint posterior of some `rows` of an optimum: one by itself, or all if they share unknowns.
+
+    `report` is told how many trajectories each batch has.
+    """
 
     assessment: Assessment
     rows: np.ndarray
+    report: Callable[[int], object]
 
     @cached_property
     def places(self) -> np.ndarray:
@@ -85,6 +90,7 @@ class Density:
         cost = (
             problem.cost(values, np.tile(optimum.groups[self.rows], len(joined))).reshape(len(joined), -1).sum(axis=1)
         )
+        self.report(len(values))
         freedom = assessment.calibration.freedom[self.rows[0]]
         if not problem.noise.declared:
             cost = (cost - assessment.least[self.rows].sum()) / self._variance

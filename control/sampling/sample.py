@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ...surrogate.support.errors import InputError, SolverError, shorten
-from ..fitting.optimum import find_optimum
+from ...surrogate.support.errors import InputError, SolverError, TrainingError, shorten
+from ...surrogate.support.progress import progress_bar
+from ..fitting.optimum import Optimum, find_optimum
 from ..fitting.options import FitOptions
+from ..fitting.problem import Problem
+from ..fitting.result import FitResult
 from ..fitting.study import prepare
-from ..uncertainty.assessment import assess
+from ..fitting.surrogate_domain import on_surrogate
+from ..uncertainty.assessment import Assessment, assess
 from ..uncertainty.conclusion import result_of
 from .chains import run_chains
 from .density import Density
@@ -19,6 +25,11 @@ from .diagnostics import Diagnostics
 from .posterior import Posterior
 
 MAX_DRAWS, MAX_NUMBERS = 1_000_000, 100_000_000
+# For the forecast of the work: a simple posterior takes about 4, and a hard one 100 or more.
+_MOVES_A_DRAW = 10
+# Beyond this many operations of the solver, about ten seconds of them, a surrogate saves more than its training takes.
+_SURROGATE_WORK = 1e11
+_QUIET_SECONDS = 5
 
 
 def sample(system: Any, data: Any = None, draws: int = 4000, seed: int = 0, **options: Any) -> Posterior:
@@ -45,10 +56,35 @@ def sample(system: Any, data: Any = None, draws: int = 4000, seed: int = 0, **op
     if fit.status == "failed":
         raise SolverError(f"The fit failed, so the sampler has no start. {' '.join(fit.notes)}")
 
-    rows = np.setdiff1d(np.arange(len(optimum.groups)), list(optimum.failures))
-    rng, parts, groups = np.random.default_rng(seed), [], {}
+    assessment.optimum = replace(optimum, quick=_quickest(optimum, draws))
+    counter = "{desc}: {n:,} trajectories [{elapsed}]"
+    with progress_bar("Sampling", shown=settings.progress, delay=_QUIET_SECONDS, bar_format=counter) as bar:
+        return _posterior(assessment, fit, draws, np.random.default_rng(seed), bar.update)
+
+
+def _quickest(optimum: Optimum, draws: int) -> Problem:
+    """What the search ran on, or a surrogate if so many draws repay its training."""
+    rough, options = optimum.rough, optimum.study.options
+    if optimum.quick is not rough or options.solver or optimum.study.given is not None or rough.layout.settles:
+        return optimum.quick
+    before = rough.meter.work.sum()
+    rough.cost(optimum.solution.values, optimum.groups)
+    if _MOVES_A_DRAW * draws * (rough.meter.work.sum() - before) < _SURROGATE_WORK or not rough.layout.can_pull:
+        return rough
+    try:
+        return on_surrogate(rough, None, options.progress)
+    except TrainingError:
+        return rough
+
+
+def _posterior(
+    assessment: Assessment, fit: FitResult, draws: int, rng: np.random.Generator, report: Callable[[int], object]
+) -> Posterior:
+    """Groups that share nothing are sampled in turn. They are independent, so their draws side by side are joint."""
+    optimum, study = assessment.optimum, assessment.optimum.study
+    rows, parts, groups = np.setdiff1d(np.arange(len(optimum.groups)), list(optimum.failures)), [], {}
     for joint in [rows] if study.shared.any() else rows[:, None]:
-        density = Density(assessment, joint)
+        density = Density(assessment, joint, report)
         target = density.target()
         chains = run_chains(target, draws, rng)
         parts.append(Posterior(list(target.names), chains.values, draws, chains.diagnostics, fit))
@@ -61,7 +97,7 @@ def sample(system: Any, data: Any = None, draws: int = 4000, seed: int = 0, **op
     return Posterior(names, values, draws, diagnostics, fit, groups)
 
 
-def _part(joint: Posterior, places: np.ndarray, fit: Any) -> Posterior:
+def _part(joint: Posterior, places: np.ndarray, fit: FitResult) -> Posterior:
     """One group's unknowns, under their plain names."""
     names = dict(zip(fit.estimates, (joint.names[place] for place in places), strict=True))
     diagnostics = Diagnostics(*({name: table[full] for name, full in names.items()} for table in joint.diagnostics))

@@ -36,16 +36,20 @@ def reweighted(optimum: Optimum, inverse: Inverse, cells: Cells) -> Reweighted |
     shape = len(optimum.groups), len(optimum.problem.outputs)
     fits, weights = np.arange(shape[0]), np.array(weights_of(optimum), float)
     scatter, freedom = Scatter(*(np.full(shape, value) for value in Scatter(1.0))), np.full(shape, np.inf)
+    noise, may_vary = optimum.problem.noise, np.array(True)
     for refit in range(_MOST_REFITS):
         old = weights[cells.row, cells.output]
         leverage = old**2 * (times_own(cells.slopes, inverse.matrix[fits], cells.fit) * cells.slopes).sum(axis=1)
-        verdict = judge_scatter(cells, leverage.clip(0, 1), absorbed(optimum), optimum.problem.noise.name)
+        verdict = judge_scatter(cells, leverage.clip(0, 1), absorbed(optimum), noise.name, may_vary)
         if not (refit or verdict.rejected.any()):
             return None
+        # A shape that its own refit contradicts stays dropped. With a model that misfits, the two would alternate.
+        may_vary = verdict.scatter.shaped if refit else may_vary
         kept = verdict.rejected[cells.pool] | (refit > 0)
         cells, pools = cells.take(kept), cells.pool[kept]
         own = verdict.scatter.take(pools)
-        new = 1 / own.deviation(cells.fitted, cells.time)
+        # Counts never weigh more than under Poisson's noise.
+        new = 1 / np.maximum(own.deviation(cells.fitted, cells.time), not noise.has_free_level)
         if refit and np.abs(new / old - 1).max() < _SETTLED:
             break
         places = fits[cells.fit], cells.output

@@ -23,7 +23,7 @@ _POWERS, _FLOORS, _GROWTHS = np.transpose(
     [
         (0, 1, 0),
         *((1, floor, 0) for floor in (1, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-4, 1e-6)),
-        *((0.5, floor, 0) for floor in (0.03, 1e-4)),
+        *((0.5, floor, 0) for floor in (0.1, 0.01, 1e-4)),
         *((-1, floor, 0) for floor in (0.3, 0.03, 1e-3)),
         (-0.5, 0.01, 0),
         *((0, 1, sign * growth) for sign in (1, -1) for growth in (1, 2, 4)),
@@ -90,9 +90,10 @@ def overdispersed(cells: Cells, leverage: np.ndarray) -> np.ndarray:
     return (z > -ndtri(_FALSE_DISPERSION / cells.pools_beside)) & (mean >= _LEAST_FOR_LEVEL)
 
 
-def judge_scatter(cells: Cells, leverage: np.ndarray, absorbed: np.ndarray, noise: str) -> Verdict:
+def judge_scatter(cells: Cells, leverage: np.ndarray, absorbed: np.ndarray, noise: str, may_vary: Any) -> Verdict:
     """Fits each pool's scatter by restricted maximum likelihood. `absorbed` is as for `Contrasts`.
 
+    Only the pools that `may_vary` can be given a shape.
     A shape is kept if a likelihood-ratio test calls for it, and the levels are compared by Bartlett's test.
     Residuals that follow each other hold less evidence, so both statistics are scaled down for that.
     """
@@ -103,6 +104,9 @@ def judge_scatter(cells: Cells, leverage: np.ndarray, absorbed: np.ndarray, nois
     candidates, contrasts = _candidates(cells), Contrasts.of(cells, absorbed)
     contrast_freedom = contrasts.freedom(cells) - cells.by_pool(1 - counted)
     losses = np.where(contrast_freedom >= _FREEDOM_NEEDED[:, None], _HANDICAPS[:, None], np.inf)
+    if noise == "poisson":
+        # Besides a constant factor, counts have only the negative binomial's variance, which is quadratic.
+        losses[~np.isin(_POWERS, (0, 0.5))] = np.inf
     for batch in contrasts.batches(len(losses)):
         log_variance = 2 * _log_shapes(cells, candidates, batch)
         weights = np.exp(-log_variance)
@@ -125,7 +129,7 @@ def judge_scatter(cells: Cells, leverage: np.ndarray, absorbed: np.ndarray, nois
         # Counts that scatter too much nearly always do so more where they are large.
         suspect, needed = overdispersed(cells, leverage), np.where(_POWERS[best] > 0, 2.0, needed)
         testable &= suspect
-    shaped = testable & (contrast_freedom >= _LEAST_FOR_SHAPE) & (gain > needed)
+    shaped = testable & may_vary & (contrast_freedom >= _LEAST_FOR_SHAPE) & (gain > needed)
     shape, deviation = shapes(best * shaped)
     variance = np.maximum(cells.by_pool(squares / deviation**2), least * ~shaped) / np.maximum(freedom, 1e-9)
     if noise == "poisson":

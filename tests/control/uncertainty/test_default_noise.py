@@ -84,6 +84,17 @@ def test_well_behaved_data_keep_the_answer_of_least_squares():
     assert 0.92 <= coverage(default) <= 0.98
 
 
+def test_a_model_that_misfits_its_counts_gets_the_dispersion_of_its_own_residuals(shared_data):
+    result = fit(shared_data / "boarding_school.toml", shared_data / "boarding_school.csv", noise="poisson")
+    assert "poisson" in result.rejected and result.residuals().standardised.std() == approx(1, abs=0.25)
+
+
+def test_a_short_record_is_not_given_a_spread_that_trusts_its_last_points(shared_data):
+    files = shared_data / "theophylline.toml", shared_data / "theophylline.csv"
+    default, plain = (fit(*files, group="subject", classical=flag).groups.values() for flag in (False, True))
+    assert all(a.standard_errors["ke"] > 0.3 * b.standard_errors["ke"] for a, b in zip(default, plain, strict=True))
+
+
 def test_exact_data_are_not_tested():
     result = fit(MODEL, {"t": T, "a": A, "b": B})
     assert result.estimates == approx({"k": 0.5, "q": 1}, rel=1e-4) and not result.rejected
