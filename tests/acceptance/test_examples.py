@@ -1,3 +1,5 @@
+import dataclasses
+import inspect
 import json
 import re
 import runpy
@@ -8,8 +10,13 @@ import sys
 import pytest
 from reference import EXAMPLES
 
+from tmpinn import control, envs, surrogate
+from tmpinn.control.fitting.options import FitOptions
+
 SHARED_WORK = EXAMPLES / "many_processes.py"
 ROOT = EXAMPLES.parent
+# The public classes that users make themselves. The others are results.
+CONSTRUCTED = ("System", "Solver", "Agent", "MPC", "Estimator", "ModelEnv", "ModelVectorEnv")
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
@@ -39,7 +46,20 @@ def test_two_processes_give_what_one_gives(tmp_path):
             assert together[name] == pytest.approx(values, rel=1e-6), name
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{path.name}" for path in sorted((ROOT / "docs").glob("*.md")))])
+@pytest.mark.parametrize(
+    "page", ["README.md", *(str(path.relative_to(ROOT)) for path in sorted(ROOT.glob("docs/**/*.md")))]
+)
 def test_the_manuals_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", (ROOT / page).read_text()):
         assert ((ROOT / page).parent / target).exists(), target
+
+
+def test_the_reference_has_every_public_name_and_each_of_its_arguments():
+    words = set(re.findall(r"\w+", (ROOT / "docs" / "api.md").read_text()))
+    for package in (surrogate, control, envs):
+        for name in package.__all__:
+            public = getattr(package, name)
+            function = public.__init__ if name in CONSTRUCTED else public
+            arguments = inspect.signature(function).parameters if inspect.isfunction(function) else ()
+            assert {name, *arguments} - {"self"} <= words, name
+    assert {field.name for field in dataclasses.fields(FitOptions)} <= words

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tmpinn.surrogate import InputError, Solver, Surrogate, System, train
-from tmpinn.surrogate.export import FORMATS, c, describe, export, to_c, to_casadi, to_onnx
+from tmpinn.surrogate.export import FORMATS, c, describe, export, to_c, to_casadi, to_onnx, to_stablehlo
 from tmpinn.surrogate.export.onnx_float64 import replacements
 from tmpinn.surrogate.learned.taylor_model import TaylorModel
 from tmpinn.surrogate.measure.sampling import as_call, draw
@@ -24,7 +24,7 @@ AWKWARD = System(
     states={"θ": (-1, 1), "double": (-1, 1)},
     parameters={"lambda": (1, 4)},
     inputs={"I": (-0.5, 0.5)},
-    horizon=3,
+    horizon=1,
     t0=0.5,
 )
 EVERY_FUNCTION = System(
@@ -34,6 +34,14 @@ EVERY_FUNCTION = System(
     },
     states={"a": (-0.5, 0.5), "b": (0.2, 0.6)},
     horizon=0.1,
+)
+SWITCHING = System(
+    {"x": "3*(t > on) - x"},
+    events=[{"at": 0.5, "set": {"x": "x + 1"}}],
+    states={"x": (1, 3)},
+    parameters={"on": (1, 1.5)},
+    clock=(0, 0),
+    horizon=2,
 )
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
 
@@ -87,18 +95,20 @@ def derivatives(phi, arguments, transform=jax.jacfwd):
 class Library:
     """The exported C, compiled with every warning an error."""
 
-    def __init__(self, phi, folder, dtype=np.float64):
-        source, _ = export(phi, "c", folder / "my flow.c", clock=True, dtype=dtype)
+    def __init__(self, phi, folder, dtype=np.float64, clock=True):
+        source, _ = export(phi, "c", folder / "my flow.c", clock=clock, dtype=dtype)
         flags = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Wdouble-promotion", "-Werror", "-shared", "-fPIC"]
         subprocess.run(["cc", *flags, source, "-o", folder / "flow.so", "-lm"], check=True)
         self.code, self.dtype, self.n = ctypes.CDLL(folder / "flow.so"), dtype, len(phi.system.states)
 
-    def __call__(self, function, arguments):
+    def __call__(self, function, arguments, without=None):
         real = np.ctypeslib.as_ctypes_type(self.dtype)
         arrays = [np.array(value, self.dtype) for value in arguments.values()]
         outputs = [np.zeros(self.n, self.dtype)]
         outputs += [np.zeros((self.n, array.size), self.dtype) for array in arrays if "jacobians" in function]
         pointers = [array.ctypes if array.ndim else real(array.item()) for array in arrays + outputs]
+        if without is not None:
+            pointers[len(arrays) + without] = None
         return getattr(self.code, f"my_flow_{function}")(*pointers), *outputs
 
 
@@ -116,11 +126,51 @@ def test_c_gives_values_and_jacobians(phi, limit, tmp_path, monkeypatch):
 
 
 @needs_compiler
+def test_c_takes_its_short_cut_to_the_horizon_only_without_the_derivative_in_time(trained, tmp_path):
+    library, arguments = Library(trained, tmp_path), row(cases(trained), 4)
+    _, *outputs = library("jacobians", arguments)
+    _, *quick = library("jacobians", arguments, without=3)
+    assert np.hstack(quick[1:3]) == pytest.approx(np.hstack(outputs[1:3]), abs=1e-9)
+    assert quick[0] == pytest.approx(outputs[0], abs=1e-11) and outputs[3].all()
+
+
+@needs_compiler
+def test_every_format_follows_doses_and_a_switch_at_a_time_that_is_a_parameter(tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    pytest.importorskip("casadi")
+    phi = train(SWITCHING, progress=False)
+    t = np.array([0.2, 0.5, 0.75, 1.0, 1.6, 2.0])
+    exact = 2 * np.exp(-t) + (t >= 0.5) * np.exp(0.5 - t) + np.where(t > 1.2, 3 * (1 - np.exp(1.2 - t)), 0)
+    library, function = Library(phi, tmp_path, clock=False), to_casadi(phi)
+    rows = {"x0": np.full((6, 1), 2, "f4"), "theta": np.full((6, 1), 1.2, "f4"), "t": np.float32(t)}
+    found = {
+        "c": [library("step", {"x0": [2], "theta": [1.2], "t": time})[1] for time in t],
+        "casadi": [function(2, 1.2, time).full() for time in t],
+        "onnx": runtime.InferenceSession(to_onnx(phi).SerializeToString()).run(None, rows),
+        "stablehlo": to_stablehlo(phi).call(*rows.values()),
+    }
+    for name, values in found.items():
+        assert np.ravel(values) == pytest.approx(exact, abs=2e-3), name
+    slope = library("jacobians", {"x0": [2], "theta": [1.2], "t": 1.6})[3]
+    assert slope.item() == pytest.approx(-3 * np.exp(-0.4), rel=0.01)
+
+
+def test_a_surrogate_that_needs_float64_is_exported_in_it_or_not_at_all(tmp_path):
+    onnx = pytest.importorskip("onnx")
+    phi = train(System({"x": "-x"}, states={"x": (1, 2)}, horizon=1), tol=1e-9, progress=False)
+    assert to_onnx(phi).graph.output[0].type.tensor_type.elem_type == onnx.TensorProto.DOUBLE
+    assert to_stablehlo(phi).out_avals[0].dtype == np.float64
+    for format in ("c", "onnx", "stablehlo"):
+        with pytest.raises(InputError, match="float32 cannot hold"):
+            export(phi, format, tmp_path / "flow", dtype="float32")
+
+
+@needs_compiler
 def test_c_in_float32_names_the_argument_out_of_range(trained, tmp_path):
     library, arguments = Library(trained, tmp_path, np.float32), row(cases(trained), 4)
     assert library("step", arguments)[1] == pytest.approx(trained.compile()(**arguments), abs=1e-5)
     names = (ctypes.c_char_p * 6).in_dll(library.code, "my_flow_names")
-    for change, name in [({"x0": [1.5, 0]}, "θ"), ({"theta": [np.nan]}, "lambda"), ({"t": 3.1}, "t")]:
+    for change, name in [({"x0": [1.5, 0]}, "θ"), ({"theta": [np.nan]}, "lambda"), ({"t": 1.1}, "t")]:
         status, *outputs = library("jacobians", arguments | change)
         assert names[status - 1].decode() == name
         assert all(np.isnan(output).all() for output in outputs)
