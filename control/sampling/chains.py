@@ -17,6 +17,8 @@ from .warmup import MOST_THINNING, Tuned, adapt_by_importance, population, settl
 # With shorter or fewer chains, chance alone would often put R-hat above its limit.
 _LEAST_LENGTH, _FEWEST_CHAINS = 80, 25
 _ATTEMPTS = 5
+# The walkers were used to fit the proposal, so their first few draws are left out.
+_BURN_IN = 3
 # The quick density is given up if its error varies by more than this over the posterior, or if the exact one then
 # accepts less than this share of the draws.
 _MOST_QUICK_ERROR, _LEAST_AGREEMENT = 0.3, 0.85
@@ -53,7 +55,7 @@ def run_chains(target: Target, draws: int, rng: np.random.Generator) -> Chains:
             break
         target = target if agreement >= _LEAST_AGREEMENT else replace(target, quick=None)
         kept = rng.permutation(values.reshape(count * length, -1))[: population(target)]
-        walkers, before = Walkers(kept, target.evaluate(kept)), tuned.thinning
+        walkers, before = Walkers.at(target, kept), tuned.thinning
         # One failure is often chance. A second means that the posterior is not as simple as it looked.
         explore = attempt > 0 and not tempered
         tuned, tempered = (_explored if explore else settle)(target, walkers, rng), tempered or explore
@@ -101,20 +103,19 @@ def _run(tuned: Tuned, count: int, length: int, rng: np.random.Generator) -> tup
     accepted as one by the ratio of its errors. So the chains are exact, whatever those errors are.
     """
     moves, target = tuned.moves, tuned.moves.target
-    walkers = tuned.walkers.take(rng.choice(len(tuned.walkers.values), count, replace=False))
+    walkers = moves.weighed(tuned.walkers.take(rng.choice(len(tuned.walkers.values), count, replace=False)))
 
     def exact_at(walkers: Walkers) -> np.ndarray:
         return target.evaluate(walkers.values, exact=True) if target.quick else walkers.log_density
 
     exact, agreed = exact_at(walkers), 0.0
     values, log_density = np.empty((count, length, len(target.low))), np.empty((count, length))
-    # The walkers were used to fit the proposal, so their first few draws are left out.
-    for draw in range(-3, length):
-        moved = moves.advance(walkers, tuned.thinning, rng)
+    for draw, sweep in enumerate(moves.sweeps(count, tuned.thinning, _BURN_IN + length, rng), -_BURN_IN):
+        moved = sweep(walkers)
         moved_exact = exact_at(moved)
         gain = (moved_exact - moved.log_density) - (exact - walkers.log_density)
         accepted = (-rng.standard_exponential(count) <= gain) | ~np.isfinite(exact)
         walkers, exact = moved.where(accepted, walkers), np.where(accepted, moved_exact, exact)
         values[:, max(draw, 0)], log_density[:, max(draw, 0)] = walkers.values, exact
-        agreed += accepted.mean() / (length + 3)
+        agreed += accepted.mean() / (_BURN_IN + length)
     return values, log_density, agreed

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,23 +17,36 @@ from .proposal import Proposal, Target
 _BEST_ACCEPTANCE = 0.3
 # Local steps vary over this factor either way, since no one size suits every part of a posterior.
 _STEP_SPREAD = 3.0
+# Enough to hide the cost of a call, and few enough to stay in the processor's cache.
+_BATCH_DRAWS = 3000
 
 
 class Walkers(NamedTuple):
-    """A row of values for each walker, and the target's quick log density there."""
+    """A row of values for each walker, and the target's quick log density there.
+
+    `log_weight` is that less the proposal's log density. `Moves.weighed` sets it, and moves keep it up to date.
+    """
 
     values: np.ndarray
     log_density: np.ndarray
+    log_weight: np.ndarray
 
-    def take(self, rows: np.ndarray) -> Walkers:
-        return Walkers(self.values[rows], self.log_density[rows])
+    @classmethod
+    def at(cls, target: Target, values: np.ndarray) -> Walkers:
+        return cls(values, target.evaluate(values), np.full(len(values), np.nan))
+
+    def take(self, rows: np.ndarray | slice) -> Walkers:
+        return Walkers(*(part[rows] for part in self))
 
     def where(self, kept: np.ndarray, other: Walkers) -> Walkers:
-        values = np.where(kept[:, None], self.values, other.values)
-        return Walkers(values, np.where(kept, self.log_density, other.log_density))
+        rest = (np.where(kept, ours, theirs) for ours, theirs in zip(self[1:], other[1:], strict=True))
+        return Walkers(np.where(kept[:, None], self.values, other.values), *rest)
 
     def joined(self, other: Walkers) -> Walkers:
-        return Walkers(np.vstack([self.values, other.values]), np.append(self.log_density, other.log_density))
+        return Walkers(*(np.concatenate(pair) for pair in zip(self, other, strict=True)))
+
+
+Sweep = Callable[[Walkers], Walkers]
 
 
 def log_reference(target: Target, values: np.ndarray) -> np.ndarray:
@@ -52,13 +68,14 @@ class Moves:
     step: float = 0.5
     temper: float = 1.0
 
+    def weighed(self, walkers: Walkers) -> Walkers:
+        """With their weights under this proposal and temperature, which they need before any move."""
+        return self._with_weights(walkers, self.proposal.at(self.proposal.coordinates.forward(walkers.values))[1])
+
     def advance(self, walkers: Walkers, count: int, rng: np.random.Generator, tune: bool = False) -> Walkers:
         """Makes `count` moves. With `tune`, the step and the share of local moves adapt meanwhile."""
         points = self.proposal.coordinates.forward(walkers.values)
-        weights = self._log_weights(walkers, self.proposal.at(points)[1])
-        if not self.local_share:
-            return self._jump(walkers, weights, count, rng)
-        mixture, size = self.proposal.mixture, len(weights)
+        mixture, size = self.proposal.mixture, len(points)
         for _ in range(count):
             local = rng.random(size) < self.local_share
             steps = np.minimum(self.step * _STEP_SPREAD ** rng.uniform(-1, 1, local.sum()), 1)
@@ -67,36 +84,49 @@ class Moves:
                 mixture.draw_near(points[local], steps, rng),
                 mixture.draw(size - len(steps), rng),
             )
-            tried, trial_weights = self._weigh(*self.proposal.at(trials))
-            accepted = -rng.standard_exponential(size) < trial_weights - weights
-            walkers, weights = tried.where(accepted, walkers), np.where(accepted, trial_weights, weights)
+            tried = self._tried(*self.proposal.at(trials))
+            accepted = -rng.standard_exponential(size) < tried.log_weight - walkers.log_weight
+            walkers = tried.where(accepted, walkers)
             points[accepted] = trials[accepted]
             if tune:
                 self._tune(accepted[local].mean(), accepted[~local].mean())
         return walkers
 
-    def _jump(self, walkers: Walkers, weights: np.ndarray, count: int, rng: np.random.Generator) -> Walkers:
-        """Independent draws do not depend on where the walkers are, so one batch serves all the moves."""
-        size = len(weights)
-        tried, trial_weights = self._weigh(*self.proposal.draw(count * size, rng))
-        chosen, thresholds = np.arange(size), rng.standard_exponential((count, size))
-        for move, trial in enumerate(trial_weights.reshape(count, size), 1):
-            accepted = weights - trial < thresholds[move - 1]
-            chosen[accepted], weights = move * size + np.flatnonzero(accepted), np.where(accepted, trial, weights)
-        return walkers.joined(tried).take(chosen)
+    def sweeps(self, size: int, count: int, total: int, rng: np.random.Generator) -> Iterator[Sweep]:
+        """`total` functions, each of which makes `count` moves of `size` walkers.
 
-    def _weigh(self, values: np.ndarray, log_proposal: np.ndarray) -> tuple[Walkers, np.ndarray]:
-        tried = Walkers(values, self.target.evaluate(values))
-        return tried, self._log_weights(tried, log_proposal)
+        Independent draws do not depend on where the walkers are, so with no local moves they are made in large batches.
+        """
+        if self.local_share:
+            yield from itertools.repeat(lambda walkers: self.advance(walkers, count, rng), total)
+            return
+        batch = max(1, _BATCH_DRAWS // (size * count))
+        for first in range(0, total, batch):
+            tried = self._tried(*self.proposal.draw(min(batch, total - first) * size * count, rng))
+            for start in range(0, len(tried.values), size * count):
+                yield functools.partial(_jump, tried.take(slice(start, start + size * count)), rng)
 
-    def _log_weights(self, walkers: Walkers, log_proposal: np.ndarray) -> np.ndarray:
+    def _tried(self, values: np.ndarray, log_proposal: np.ndarray) -> Walkers:
+        return self._with_weights(Walkers.at(self.target, values), log_proposal)
+
+    def _with_weights(self, walkers: Walkers, log_proposal: np.ndarray) -> Walkers:
         weights = self.temper * walkers.log_density - log_proposal
         if self.temper < 1:
             weights += (1 - self.temper) * log_reference(self.target, walkers.values)
-        return np.where(np.isfinite(weights), weights, -np.inf)
+        return walkers._replace(log_weight=np.where(np.isfinite(weights), weights, -np.inf))
 
     def _tune(self, local_acceptance: float, jump_acceptance: float) -> None:
         self.step = float(np.clip(self.step * np.exp(2 * (local_acceptance - _BEST_ACCEPTANCE)), 1e-6, 1))
         # An accepted jump forgets the past at once, and an accepted local step about step^2 of it.
         by_steps = local_acceptance * self.step**2
         self.local_share = float(np.clip(by_steps / (by_steps + jump_acceptance + 1e-9), 0.25, 0.8))
+
+
+def _jump(tried: Walkers, rng: np.random.Generator, walkers: Walkers) -> Walkers:
+    """Offers the walkers the independent draws in `tried`, one each at a time."""
+    weights, size = walkers.log_weight, len(walkers.values)
+    chosen = np.arange(size)
+    for move, trial in enumerate(tried.log_weight.reshape(-1, size), 1):
+        accepted = weights - trial < rng.standard_exponential(size)
+        chosen[accepted], weights = move * size + np.flatnonzero(accepted), np.where(accepted, trial, weights)
+    return walkers.joined(tried).take(chosen)

@@ -42,7 +42,7 @@ def adapt_by_importance(target: Target, rng: np.random.Generator) -> tuple[Tuned
     proposal, count, efficiency = Proposal.around_modes(target), population(target), 0.0
     for attempt in range(_IMPORTANCE_ROUNDS):
         values, log_proposal = proposal.draw(count, rng)
-        walkers = Walkers(values, target.evaluate(values))
+        walkers = Walkers.at(target, values)
         log_weights = np.where(np.isfinite(walkers.log_density), walkers.log_density - log_proposal, -np.inf)
         weights = _normalised(log_weights)
         before, efficiency = efficiency, effective_count(weights) / count
@@ -61,7 +61,7 @@ def temper(target: Target, rng: np.random.Generator) -> Walkers | None:
     """Sequential Monte Carlo, from the whole of the ranges inwards. It finds ridges and modes that the fit did not."""
     count, wide = population(target), is_wide(target.low, target.high)
     values = from_unit(latin_hypercube(rng, count, len(wide)), target.low, target.high, wide)
-    walkers = Walkers(values, target.evaluate(values))
+    walkers = Walkers.at(target, values)
     if np.isfinite(walkers.log_density).sum() <= 4 * len(wide) + 20:
         return None
     moves = Moves(target, Proposal.around_modes(target), local_share=0.5, temper=0.0)
@@ -90,7 +90,7 @@ def _decorrelated(
     walkers: Walkers, moves: Moves, correlation: float, most: int, rng: np.random.Generator
 ) -> tuple[Walkers, int]:
     """Moves the walkers until no unknown's ranks keep that much correlation. Also gives the number of moves."""
-    first, made = _ranks(walkers.values), 0
+    walkers, first, made = moves.weighed(walkers), _ranks(walkers.values), 0
     while made < most:
         count = max(2, made // 4)
         walkers, made = moves.advance(walkers, count, rng, tune=True), made + count

@@ -5,7 +5,7 @@ import pytest
 from pytest import approx
 from scipy import stats
 
-from tmpinn.control.sampling import chains
+from tmpinn.control.sampling import chains, warmup
 from tmpinn.control.sampling.proposal import Mode, Target
 from tmpinn.surrogate import SolverError
 
@@ -71,7 +71,8 @@ def test_the_error_of_the_quick_density_leaves_no_trace(shift):
 
 def test_chains_that_do_not_mix_give_no_draws(monkeypatch):
     """A density that is different at every call traps each chain at a lucky value."""
-    monkeypatch.setattr(chains, "MOST_THINNING", 4)
+    for module in chains, warmup:
+        monkeypatch.setattr(module, "MOST_THINNING", 8)
     rng = np.random.default_rng(0)
     with pytest.raises(SolverError, match="did not mix: x0"):
         drawn(lambda x: -(x[:, 0] ** 2) / 2 + rng.normal(0, 4, len(x)), [-9], [9], [([0], [[1]])])

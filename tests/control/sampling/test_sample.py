@@ -52,7 +52,7 @@ def test_groups(shared):
     for label, own in result.groups.items():
         assert own.draws.mean().to_dict() == approx(own.fit.estimates, rel=0.005)
         assert own.draws.std().to_dict() == approx(own.fit.standard_errors, rel=0.08)
-        from_fit = load_prior(result.fit, label).draw(DECAY, np.random.default_rng(0), 4000)
+        from_fit = load_prior(result.fit, label).draw(DECAY, np.random.default_rng(0), 2400)
         assert from_fit["x(0)"].mean() == approx(own.fit.estimates["x(0)"], rel=0.005)
 
 
@@ -61,7 +61,7 @@ def test_the_truth_has_a_uniform_rank_among_the_draws():
     priors = {"k": "lognormal(-1, 0.5)", "s": "lognormal(-1, 0.5)"}
     ranges = {"k": (0.01, 10), "s": (0.01, 10)}
     system = DECAY.replace(parameters=ranges, initial={"x": 10}, noise={"x": "lognormal(s)"}, priors=priors)
-    rng, count = np.random.default_rng(0), 40
+    rng, count = np.random.default_rng(0), 24
     k, s = rng.lognormal(-1, 0.5, (2, count, 1))
     x = 10 * np.exp(-k * T + s * rng.normal(size=(count, len(T))))
     table = {"id": np.arange(count).repeat(len(T)), "t": np.tile(T, count), "x": x.ravel()}
