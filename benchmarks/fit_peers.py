@@ -11,7 +11,6 @@ import casadi
 import diffrax
 import jax
 import jax.numpy as jnp
-import numba
 import numpy as np
 import optimistix
 from scipy.integrate import odeint
@@ -37,27 +36,26 @@ def one_year(x, p, pack):
     return x
 
 
-@numba.njit
 def _with_sensitivities(y, _, p):
-    (hare, lynx), slopes, result = y[:2], y[2:].reshape(2, 6), np.empty(14)
-    result[0], result[1] = hare * (p[0] - p[1] * lynx), lynx * (p[3] * hare - p[2])
-    for j in range(6):
-        result[2 + j] = (p[0] - p[1] * lynx) * slopes[0, j] - p[1] * hare * slopes[1, j]
-        result[8 + j] = p[3] * lynx * slopes[0, j] + (p[3] * hare - p[2]) * slopes[1, j]
-    result[2] += hare
-    result[3] -= hare * lynx
-    result[10] -= lynx
-    result[11] += hare * lynx
-    return result
+    """In Python's own floats, which are several times quicker than arrays this small."""
+    hare, lynx, *slopes = y.tolist()
+    growth, decline, eaten, fed = p[0] - p[1] * lynx, p[3] * hare - p[2], p[1] * hare, p[3] * lynx
+    pairs = list(zip(slopes[:6], slopes[6:], strict=True))
+    of_hare, of_lynx = [growth * a - eaten * b for a, b in pairs], [fed * a + decline * b for a, b in pairs]
+    of_hare[0] += hare
+    of_hare[1] -= hare * lynx
+    of_lynx[2] -= lynx
+    of_lynx[3] += hare * lynx
+    return [hare * growth, lynx * decline, *of_hare, *of_lynx]
 
 
 def with_scipy(starts, counts):
-    """`least_squares` with exact sensitivities, by LSODA on a compiled right-hand side."""
+    """`least_squares` with exact sensitivities, by LSODA."""
 
     @functools.lru_cache(1)
     def solve(*values):
         start = np.concatenate([values[4:], np.eye(2, 6, 4).ravel()])
-        return odeint(_with_sensitivities, start, np.arange(YEARS), (np.array(values),), rtol=1e-6, atol=1e-6)
+        return odeint(_with_sensitivities, start, np.arange(YEARS), (tuple(map(float, values)),), rtol=1e-6, atol=1e-6)
 
     def one(start, measured):
         found = least_squares(
