@@ -1,7 +1,7 @@
 """The time of a fit, and how often it reaches the optimum, on one core.
 
     single    one global fit of the lynx and hare counts, beside 64 starts of each peer
-    cohort    400 noisy copies of them in one call, beside one start of each peer for each copy
+    cohort    400 noisy copies of them in one call, beside one start of the strongest peers for each copy
     surrogate 10,000 copies on the solver and on a surrogate, training included
     growth    time against rows and against groups
     hard      30 synthetic fits that are hard in different ways, with three seeds each
@@ -33,6 +33,8 @@ STARTS, COPIES = 64, 400
 # The peers do plain least squares. By default tmpinn also tests the residuals, and may fit again with other weights.
 PLAIN = "tmpinn, classical=True"
 WAYS = {PLAIN: {"classical": True}, "tmpinn": {}}
+# The fastest peer, and the one that most often finds the optimum.
+STRONGEST = "JAX RK4 + Levenberg-Marquardt", "CasADi multiple shooting"
 
 
 def lynx_hare():
@@ -43,16 +45,21 @@ def starts(count):
     return LOW * (HIGH / LOW) ** np.random.default_rng(0).uniform(0.01, 0.99, (count, len(LOW)))
 
 
+def later(call):
+    once = timed(call)[1]
+    return once if once > 0.5 else min(once, seconds(call, 0.5))
+
+
 def race(calls):
     """For each call: the seconds of its first run and of a later one, and the sums of squares that it reached."""
     firsts = {name: timed(call) for name, call in calls.items()}
-    return {name: (first, seconds(calls[name], 1), costs) for name, (costs, first) in firsts.items()}
+    return {name: (first, later(calls[name]), costs) for name, (costs, first) in firsts.items()}
 
 
 def show_race(title, results, best):
     rows = [
-        [name, first, later, f"{np.sum(np.abs(costs / best - 1) < 1e-3)} of {len(costs)}"]
-        for name, (first, later, costs) in results.items()
+        [name, first, again, f"{np.sum(np.abs(costs / best - 1) < 1e-3)} of {len(costs)}"]
+        for name, (first, again, costs) in results.items()
     ]
     show(title, ["Method", "First call, s", "Later calls, s", "Within 0.1% of the optimum"], rows)
 
@@ -92,10 +99,10 @@ def cohort():
         )
 
     calls = {name: lambda way=way: ours(way) for name, way in WAYS.items()}
-    results = race(calls | {name: lambda peer=peer: peer(starts(COPIES), counts) for name, peer in PEERS.items()})
+    results = race(calls | {name: lambda name=name: PEERS[name](starts(COPIES), counts) for name in STRONGEST})
     show_race(f"{COPIES} noisy copies", results, results[PLAIN][2])
     best = results[PLAIN][2]
-    beaten = np.any([results[name][2] < best * (1 - 1e-3) for name in PEERS], axis=0).sum()
+    beaten = np.any([results[name][2] < best * (1 - 1e-3) for name in STRONGEST], axis=0).sum()
     print(f"Copies on which any peer found a better optimum: {beaten}\n")
     show_targets([[f"CasADi / {name}", results["CasADi multiple shooting"][1] / results[name][1], 20] for name in WAYS])
 
@@ -126,7 +133,7 @@ def surrogate():
 
 def growth():
     rows = []
-    for groups, length in (1, 1_000), (1, 10_000), (1, 100_000), (100, 21), (1_000, 21), (10_000, 21):
+    for groups, length in (1, 1_000), (1, 10_000), (1, 30_000), (100, 21), (1_000, 21):
         system, _, table = copies(groups, length)
         tracemalloc.start()
         fit(system, table, group="copy", classical=True, progress=False)

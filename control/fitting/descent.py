@@ -39,6 +39,7 @@ from ...surrogate.symbolic.procedure import (
     total,
     when,
 )
+from .stored import stored
 from .unknowns import Unknowns
 
 # In a race, a start is trusted to gain this many times what its next step promises, and runs this many iterations.
@@ -148,7 +149,7 @@ def _compiled(q: int) -> Executable:
         found=(None, 2 + q + q * q),
         iteration=float,
     )
-    return Executable(Module(Workspace(), advance=entry))
+    return stored(f"descent {q}", lambda: Module(Workspace(), advance=entry))
 
 
 class _Iteration:

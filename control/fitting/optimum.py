@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...surrogate.solver.solver import Solver
 from ...surrogate.support.errors import SolverError, TrainingError
 from ...surrogate.support.processes import across_processes, process_count
 from .least_squares import Solution, minimize
@@ -147,7 +148,7 @@ def find_optimum(study: Study, groups: np.ndarray | None = None) -> Optimum:
 def _quickest(study: Study, plan: Plan, notes: list[str]) -> Problem:
     """A surrogate that was given, or one that repays its training, or else the rough solver."""
     options, given, rough = study.options, study.given, plan.rough
-    if options.solver or (given is not None and not hasattr(given, "report")):
+    if options.solver or isinstance(given, Solver):
         return rough
     if given is None and not repays(plan):
         return rough

@@ -77,5 +77,5 @@ class FitOptions:
 
 
 def _require_whole(name: str, value: Any, least: int, most: int) -> None:
-    if not (isinstance(value, numbers.Integral) and least <= value <= most):
+    if not (isinstance(value, numbers.Integral) and least <= int(value) <= most):
         raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {shorten(value)}.")

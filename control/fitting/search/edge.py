@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from ..problem import Problem
 _SUSPICIOUS_GAIN = 1e-7
 # A failure this near, in the unit cube of the unknowns, is what stopped the descent.
 _NEAR = 1e-3
-_PROBES = 30
+_PROBING: dict[str, Any] = {"iterations": 30, "tolerance": 1e-5, "damping": 1e-4}
 # The points in time at which a failing trajectory is looked at, and the growth that is called a blow-up.
 _LOOKS, _BLOW_UP = 400, 20
 _MOST_EXPLAINED = 20
@@ -33,7 +34,7 @@ def edges(problem: Problem, groups: np.ndarray, solution: Solution, shared: np.n
         nearest[chosen[failed]] = values[failed]
         return sums
 
-    ends = minimize(noting_failures, solution.values[rows], unknowns, iterations=_PROBES, shared=shared, blocks=blocks)
+    ends = minimize(noting_failures, solution.values[rows], unknowns, **_PROBING, shared=shared, blocks=blocks)
     distance = np.abs(unknowns.to_unit(nearest) - unknowns.to_unit(ends.values)).max(axis=1)
     failures = {}
     for i in np.flatnonzero(distance < _NEAR):

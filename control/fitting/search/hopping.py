@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ....surrogate.symbolic.graph import free_variables
 from ..least_squares import Evaluate, minimize
 from ..problem import Problem
 from .closed_form import ClosedForm
@@ -21,6 +22,7 @@ from .residuals import is_patterned
 
 # A problem is sloppy with this many unknowns that move the states, whose ranges add up to this many decades.
 _MANY_UNKNOWNS, _MANY_DECADES = 6, 24
+_LONG_RECORD = 30
 _GENERATION, _ELITE, _FINALISTS = 24, 8, 3
 _OFFSPRING = 2 / 3
 # From this many unknowns that move the states, the adjoint repays its compilation in the finish.
@@ -43,10 +45,23 @@ _BUDGET = 1.5e12
 
 
 def is_sloppy(problem: Problem) -> bool:
-    """Whether this is a fit of many rates that are hardly known, as in systems biology."""
+    """Whether this is a fit of many rates that are hardly known, as in systems biology.
+
+    A long record whose measurements can keep the state in step is better served by the ladder.
+    """
     unknowns, dynamic = problem.unknowns, _dynamic(problem)
     decades = unknowns.span[dynamic & unknowns.logarithmic].sum() / np.log(10)
-    return bool(dynamic.sum() >= _MANY_UNKNOWNS and decades >= _MANY_DECADES)
+    if dynamic.sum() < _MANY_UNKNOWNS or decades < _MANY_DECADES:
+        return False
+    times = np.add.reduceat(problem.records.duration > 0, problem.records.offsets[:-1]).max()
+    return not (times >= _LONG_RECORD and problem.layout.can_pull and _measures_feedback(problem))
+
+
+def _measures_feedback(problem: Problem) -> bool:
+    """Whether an output reads a state that acts on another one."""
+    system, count = problem.system, len(problem.system.states)
+    read = set(free_variables(system.output_nodes[name] for name in problem.outputs)).intersection(system.x[:count])
+    return any(read.intersection(free_variables([rate])) - {x} for x, rate in zip(system.x, system.rates, strict=True))
 
 
 def _dynamic(problem: Problem) -> np.ndarray:

@@ -24,10 +24,11 @@ from ....surrogate.symbolic.procedure import (
     table,
     when,
 )
+from ..stored import stored
 from .layout import Derivatives, Layout
 from .row import Pass
 from .sensitivities import Sensitivities, with_sensitivities
-from .stages import Stage
+from .stages import Stage, SurrogateStage
 from .walk import Batch, Walk, batch_shapes
 
 # Up to this many channels times unknowns, each has code of its own, with no table of indices to look up.
@@ -43,6 +44,13 @@ def compiled(layout: Layout, stage: Stage, derivatives: Derivatives, pulls: bool
     The cost, misfit, gradient and curvature of point i are added to `sums[i]`. Unless they are empty, `seen` takes the
     outputs and the states and `slopes` the derivatives of the outputs, with trajectory j from the row `places[j]` on.
     """
+    build = functools.partial(_module, layout, stage, derivatives, pulls)
+    if isinstance(stage, SurrogateStage):
+        return Executable(build())
+    return stored(f"{layout.key} {stage} {derivatives} {pulls}", build)
+
+
+def _module(layout: Layout, stage: Stage, derivatives: Derivatives, pulls: bool) -> Module:
     row = Pass(layout, stage.flow(layout), pulls)
     sensitivities = with_sensitivities(row, derivatives, stage.is_rough)
 
@@ -53,7 +61,7 @@ def compiled(layout: Layout, stage: Stage, derivatives: Derivatives, pulls: bool
     q = layout.unknowns if derivatives != "none" else 0
     results = {"sums": (None, 2 + q + q * q), "places": (None,), "seen": (None, len(row.program.outputs["seen"]))}
     entry = Entry(shoot, **batch_shapes(row), **results, slopes=(None, len(layout.outputs) * q))
-    return Executable(Module(Workspace(), shoot=entry))
+    return Module(Workspace(), shoot=entry)
 
 
 class _Summation:

@@ -40,6 +40,11 @@ class Layout:
     settles: bool
     pulls: bool
 
+    @property
+    def key(self) -> str:
+        """The whole content, for caches."""
+        return f"{self} {self.system.key} {self.noise.system and self.noise.system.key}"
+
     @cached_property
     def columns(self) -> list[str]:
         system = self.system
