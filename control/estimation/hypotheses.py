@@ -34,6 +34,7 @@ class Filters:
         self._prior_mean = work.array("prior_mean", sizes.modelled)
         self._prior_covariance = work.array("prior_covariance", sizes.modelled, sizes.modelled)
         self._starts = work.array("starts", WINDOW, sizes.states)
+        self.settled = work.array("settled", sizes.estimated)  # below this variance a parameter counts as known
         self._doubt = work.array("doubt", sizes.estimated)  # the variances that allowing for model error adds
 
     def __getitem__(self, hypothesis: Index | int) -> Track:
@@ -53,6 +54,8 @@ class Filters:
         # A parameter that drifts has no one value for the whole window.
         spreads = np.sqrt(first.covariance.diagonal())
         memory[window.tolerances] = np.where((spreads > 0) & (window.model.drift == 0), _STALE * spreads, math.inf)
+        memory[self.settled] = math.inf
+        memory[self.settled[n:modelled]] = (_STALE * spreads[n:]) ** 2
         steps = np.minimum(window.kalman.noise.steps, np.where(first.low[:n] == 0, first.mean[:n], math.inf))
         memory[self._doubt] = np.square([*steps, *np.zeros(modelled - n), *(prior.deviation for prior in priors)])
 

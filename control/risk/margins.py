@@ -10,6 +10,7 @@ from ...surrogate.symbolic.procedure import (
     Index,
     Workspace,
     as_index,
+    each,
     largest,
     local,
     loop,
@@ -36,6 +37,8 @@ _WIDEST_IF_WRONG = 1.0
 _FAR = 4.0
 # ... and neither that distance nor the variance of the state has changed for the worse by this factor.
 _WORSE = 2.0
+# So are margins below this share of their constraint's typical size, which cover little but the flow map's error.
+_SLIGHT = 0.02
 
 
 class Margins:
@@ -49,13 +52,21 @@ class Margins:
         self._wanted = work.array("wanted_margins", outlook.stages, 2, outlook.count)
 
     def reset(self) -> None:
-        self.widest[:], self._widest_if_right[:] = math.inf, 0
+        self.widest[:], self._widest_if_right[:], self._variance_then.value = math.inf, 0, -1
 
     @procedure
     def may_matter(self) -> Condition:
-        """False where the plan is so far from every constraint that a new forecast would be wasted."""
+        """False where a new forecast would be wasted: the plan is far from every constraint, or all is certain."""
         matters = local(self._state_variance() > _WORSE * self._variance_then.value)
-        with loop(self._outlook.count) as c:
+        bank = self._outlook.bank
+        # While a parameter is unknown, even a slight margin may grow at once with a plan that depends on it.
+        unknown = each(
+            lambda variance, settled: variance > settled,
+            self._outlook.start_covariance.diagonal(),
+            bank.filters.settled,
+        )
+        is_certain = bank.choice.equals(NOMINAL) & (largest(unknown) < 0.5)
+        with loop(self._outlook.count) as c, when(~(is_certain & (self._widest_if_right[c] < _SLIGHT))):
             slack = self._slack(c)
             is_far = (slack > _FAR * self.widest[c] + _NEAR) & (_WORSE * slack > self._slack_then[c])
             matters.value = is_far.choose(matters.value, 1)
