@@ -5,6 +5,7 @@
 Compilation is left out on both sides, so run each part twice: the first run fills the cache.
 """
 
+import functools
 import time
 
 from common import geometric_mean, pin_to_one_core, seconds, show, show_targets
@@ -21,7 +22,7 @@ from tmpinn.control.fitting.study import prepare
 
 
 def gradient(name, options):
-    """The objective with its gradient, and on our side its Gauss-Newton matrix too."""
+    """The faster of forward sensitivities and the adjoint, on the faster method that succeeds."""
     petab = load_petab(problem_file(name))
     problem = prepare(petab, None, FitOptions()).problem.joined()
     point = np.array([[petab.nominal[unknown] for unknown in problem.unknowns.names]]), np.zeros(1, int)
@@ -29,7 +30,7 @@ def gradient(name, options):
     for stiff in (False, True):
         solved = on_solver(problem, rtol=1e-8, stiff=stiff)
         if np.isfinite(solved.measure(*point).cost).all():
-            times.append(seconds(lambda solved=solved: solved.measure(*point)))
+            times += [seconds(functools.partial(method, *point)) for method in (solved.measure, solved.gradient)]
     return {"gradient": min(times)}
 
 
@@ -53,9 +54,9 @@ def report(options):
     show("Objective with gradient", ["Problem", "tmpinn, ms", "AMICI, ms", "Its method", "Ratio"], gradients)
     searches = []
     for name, a, b in both:
-        if "fits" in a and "evaluation" in b and (a["arrived"] or b["arrived"]):
+        if "fits" in a and "starts" in b and (a["arrived"] or b["arrived"]):
             # A side that never arrived needs more than all the time that it had.
-            spent = a["seconds"] / max(a["arrived"], 1), b["evaluation"] * b["evaluations"] / max(b["arrived"], 1)
+            spent = a["seconds"] / max(a["arrived"], 1), b["seconds"] / max(b["arrived"], 1)
             counts = f"{a['arrived']} of {a['fits']}", f"{b['arrived']} of {b['starts']}"
             searches.append([name, f"{a['best']:.3f}", counts[0], spent[0], counts[1], spent[1], spent[1] / spent[0]])
     header = ["Problem", "Our best", "Our fits that arrive", "s each", "Its starts that arrive", "s each", "Ratio"]

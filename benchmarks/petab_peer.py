@@ -2,13 +2,9 @@
 
 It needs an environment with `amici pypesto fides petab swig`, and not tmpinn. Results gather in FOLDER/amici.json.
 
-    python benchmarks/petab_peer.py FOLDER compile|gradient|search|pace [--only NAME ...] [--seconds 60]
-
-`search` counts the evaluations for each start that reaches the best known value. `pace` repeats its first starts to
-time an evaluation, so only `gradient` and `pace` need a quiet machine.
+    python benchmarks/petab_peer.py FOLDER compile|gradient|search [--only NAME ...] [--seconds 60]
 """
 
-import itertools
 import logging
 import time
 import warnings
@@ -60,33 +56,22 @@ def gradient(name, options):
     return {"gradient": times[best], "method": best, "nominal": float(problem.objective(nominal))}
 
 
-def starts(name, options):
-    """The value, the evaluations and the seconds of each start, for as long as the budget lasts."""
-    problem = imported(name, options.folder, SEARCH_RTOL, SEARCH_ATOL)[0]
-    optimizer, began = FidesOptimizer(verbose=logging.ERROR), time.process_time()
-    for seed in itertools.takewhile(lambda _: time.process_time() - began < options.seconds, itertools.count()):
-        np.random.seed(seed)
-        before = time.process_time()
-        result = minimize(problem, optimizer, 1, progress_bar=False, options=OptimizeOptions(allow_failed_starts=True))
-        run = result.optimize_result[0]
-        yield run.fval, run.n_fval or 0, time.process_time() - before
-
-
 def search(name, options):
-    values, evaluations, _ = zip(*starts(name, options), strict=True)
-    arrived = int(sum(value <= NOMINAL[name] + MARGIN for value in values))
-    return {"starts": len(values), "arrived": arrived, "evaluations": int(sum(evaluations)), "best": float(min(values))}
-
-
-def pace(name, options):
-    _, evaluations, spent = zip(*starts(name, options), strict=True)
-    return {"evaluation": sum(spent) / sum(evaluations)}
+    """Random starts, one after another, for as long as the budget lasts."""
+    problem, values = imported(name, options.folder, SEARCH_RTOL, SEARCH_ATOL)[0], []
+    optimizer, began = FidesOptimizer(verbose=logging.ERROR), time.process_time()
+    while time.process_time() - began < options.seconds:
+        np.random.seed(len(values))
+        result = minimize(problem, optimizer, 1, progress_bar=False, options=OptimizeOptions(allow_failed_starts=True))
+        values.append(float(result.optimize_result[0].fval))
+    arrived = sum(value <= NOMINAL[name] + MARGIN for value in values)
+    return {"starts": len(values), "arrived": arrived, "seconds": time.process_time() - began, "best": min(values)}
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
-    parts = {"compile": compile_model, "gradient": gradient, "search": search, "pace": pace}
+    parts = {"compile": compile_model, "gradient": gradient, "search": search}
     options = arguments(__doc__, parts)
     for name in options.only:
         remember(options.folder / "amici.json", name, parts[options.part](name, options))
