@@ -6,7 +6,7 @@ from pathlib import Path
 
 from common import SHARED
 
-# The negative log-likelihood at the nominal values, which are the published optimum.
+# The negative log-likelihood at the nominal values.
 NOMINAL = {
     "Boehm": 138.222,
     "Bruno": -46.688,
@@ -19,6 +19,8 @@ NOMINAL = {
     "Bachmann": -418.406,
     "Lucarelli": 1681.606,
 }
+# Blasi's nominal values are far from its optimum.
+BEST = NOMINAL | {"Blasi": -1090.562}
 # A fit has arrived if it comes this close, or does better.
 MARGIN = 0.05
 

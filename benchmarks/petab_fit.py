@@ -9,7 +9,7 @@ import functools
 import time
 
 from common import geometric_mean, pin_to_one_core, seconds, show, show_targets
-from petab_cases import MARGIN, NOMINAL, arguments, problem_file, recalled, remember
+from petab_cases import BEST, MARGIN, arguments, problem_file, recalled, remember
 
 pin_to_one_core()
 
@@ -39,13 +39,13 @@ def search(name, options):
     petab, values, began = load_petab(problem_file(name)), [], time.process_time()
     for seed in range(options.seeds):
         values.append(-fit(petab, seed=seed, progress=False).log_likelihood)
-    arrived = sum(value <= NOMINAL[name] + MARGIN for value in values)
+    arrived = sum(value <= BEST[name] + MARGIN for value in values)
     return {"fits": len(values), "arrived": arrived, "seconds": time.process_time() - began, "best": min(values)}
 
 
 def report(options):
     ours, peer = recalled(options.folder / "tmpinn.json"), recalled(options.folder / "amici.json")
-    both = [(name, ours[name], peer[name]) for name in NOMINAL if name in ours and name in peer]
+    both = [(name, ours[name], peer[name]) for name in BEST if name in ours and name in peer]
     gradients = [
         [name, 1e3 * a["gradient"], 1e3 * b["gradient"], b["method"], b["gradient"] / a["gradient"]]
         for name, a, b in both

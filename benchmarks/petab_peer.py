@@ -10,7 +10,7 @@ import time
 import warnings
 
 from common import pin_to_one_core, seconds
-from petab_cases import MARGIN, NOMINAL, arguments, problem_file, remember
+from petab_cases import BEST, MARGIN, arguments, problem_file, remember
 
 pin_to_one_core()
 
@@ -64,7 +64,7 @@ def search(name, options):
         np.random.seed(len(values))
         result = minimize(problem, optimizer, 1, progress_bar=False, options=OptimizeOptions(allow_failed_starts=True))
         values.append(float(result.optimize_result[0].fval))
-    arrived = sum(value <= NOMINAL[name] + MARGIN for value in values)
+    arrived = sum(value <= BEST[name] + MARGIN for value in values)
     return {"starts": len(values), "arrived": arrived, "seconds": time.process_time() - began, "best": min(values)}
 
 
