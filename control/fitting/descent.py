@@ -14,11 +14,9 @@ from __future__ import annotations
 import functools
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ...surrogate.native.executable import Executable
 from ...surrogate.optimise.damping import Damping
-from ...surrogate.symbolic.graph import Node, apply, if_less, maximum, minimum
+from ...surrogate.symbolic.graph import Node, Scalar, apply, if_less, maximum, minimum
 from ...surrogate.symbolic.procedure import (
     Array,
     Entry,
@@ -40,7 +38,6 @@ from ...surrogate.symbolic.procedure import (
     when,
 )
 from .stored import stored
-from .unknowns import Unknowns
 
 # In a race, a start is trusted to gain this many times what its next step promises, and runs this many iterations.
 _TRUSTED_GAIN, _GRACE = 2, 2
@@ -83,45 +80,6 @@ class Status(NamedTuple):
     race: Any
 
 
-class Descent:
-    """`values` and `sums` are those of each row's best point so far."""
-
-    def __init__(
-        self,
-        starts: np.ndarray,
-        unknowns: Unknowns,
-        held: np.ndarray | bool,
-        shared: np.ndarray,
-        race: np.ndarray | None,
-        settings: Settings,
-    ) -> None:
-        (rows, q), blocks = starts.shape, settings.blocks
-        self.values, self.sums = np.ascontiguousarray(unknowns.clip(starts)), np.zeros((rows, 2 + q + q * q))
-        self.sums[:, :2] = np.inf
-        self._trials, self._rows, self._count = self.values.copy(), np.arange(rows, dtype=float), rows
-        self._status = np.zeros((rows // blocks, len(Status._fields)))
-        Status(*self._status.T).race[:] = -1 if race is None else race
-        thresholds = np.full(1 if race is None or not rows else max(race.max(), 0) + 1, np.inf)
-        locked = np.empty((rows, q))
-        locked[:] = held | ~unknowns.free
-        ranges = Ranges(unknowns.low, unknowns.high, unknowns.origin, unknowns.span, unknowns.logarithmic, shared)
-        room = np.empty((blocks, q + len(_Block._fields) - 1, q + 1))
-        fixed = np.array(settings, float), np.array(ranges, float), locked, room
-        state, code = (thresholds, self._status, self.values, self.sums, self._trials, self._rows), _compiled(q)
-        self._advance = code.bind("advance", code.memory(), *fixed, *state)
-
-    def trials(self) -> tuple[np.ndarray, np.ndarray]:
-        """The points to evaluate next, and their rows."""
-        return self._trials[: self._count], self._rows[: self._count].astype(np.intp)
-
-    def advance(self, found: np.ndarray, iteration: int) -> None:
-        """Takes the sums at `trials()`."""
-        self._count = int(self._advance(found, iteration)[0])
-
-    def converged(self) -> np.ndarray:
-        return Status(*self._status.T).converged > 0
-
-
 class _Block(NamedTuple):
     """Room for one row of a problem. `matrix` has the right-hand side as its last column."""
 
@@ -132,14 +90,18 @@ class _Block(NamedTuple):
     matrix: Array
 
 
+def room_shape(q: int) -> tuple[int, int]:
+    return q + len(_Block._fields) - 1, q + 1
+
+
 @functools.cache
-def _compiled(q: int) -> Executable:
+def compiled_iteration(q: int) -> Executable:
     entry = Entry(
         lambda **arguments: _Iteration(**arguments).run(),
         settings=(len(Settings._fields),),
         ranges=(len(Ranges._fields), q),
         locked=(None, q),
-        room=(None, q + len(_Block._fields) - 1, q + 1),
+        room=(None, *room_shape(q)),
         thresholds=(None,),
         status=(None, len(Status._fields)),
         values=(None, q),
@@ -311,7 +273,7 @@ def _eliminate(matrix: Array, pivots: Array) -> None:
         matrix[k] = row
 
 
-def _chosen(flag: Node, then: Node, otherwise: Node) -> Node:
+def _chosen(flag: Node, then: Scalar, otherwise: Scalar) -> Node:
     return if_less(0, flag, then, otherwise)
 
 

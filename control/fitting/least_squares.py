@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .descent import Descent, Settings
+from .descent import Ranges, Settings, Status, compiled_iteration, room_shape
 from .unknowns import Unknowns
 
 
@@ -91,7 +91,7 @@ def minimize(
     `damping` and `scaling` are explained at `Settings`.
     """
     shared = np.zeros(len(unknowns.names), bool) if shared is None or blocks == 1 else shared
-    descent = Descent(starts, unknowns, held, shared, race, Settings(tolerance, damping, scaling, blocks))
+    descent = _Descent(starts, unknowns, held, shared, race, Settings(tolerance, damping, scaling, blocks))
     with np.errstate(all="ignore"):
         for iteration in range(iterations + 1):
             values, rows = descent.trials()
@@ -102,6 +102,48 @@ def minimize(
                 break
     cost, gradient, curvature, misfit = NormalEquations.of_sums(descent.sums)
     return Solution(descent.values, cost, gradient, curvature, descent.converged().repeat(blocks), misfit)
+
+
+class _Descent:
+    """The arrays of the procedure. `values` and `sums` are those of each row's best point so far."""
+
+    def __init__(
+        self,
+        starts: np.ndarray,
+        unknowns: Unknowns,
+        held: np.ndarray | bool,
+        shared: np.ndarray,
+        race: np.ndarray | None,
+        settings: Settings,
+    ) -> None:
+        (rows, q), blocks = starts.shape, settings.blocks
+        self.values, self.sums = np.ascontiguousarray(unknowns.clip(starts)), np.zeros((rows, 2 + q + q * q))
+        self.sums[:, :2] = np.inf
+        self._trials, self._rows, self._count = self.values.copy(), np.arange(rows, dtype=float), rows
+        self._status = np.zeros((rows // blocks, len(Status._fields)))
+        Status(*self._status.T).race[:] = -1 if race is None else race
+        thresholds = np.full(1 if race is None or not rows else max(race.max(), 0) + 1, np.inf)
+        locked = np.empty((rows, q))
+        locked[:] = held | ~unknowns.free
+        ranges = Ranges(unknowns.low, unknowns.high, unknowns.origin, unknowns.span, unknowns.logarithmic, shared)
+        room = np.empty((blocks, *room_shape(q)))
+        fixed = np.array(settings, float), np.array(ranges, float), locked, room
+        state, code = (
+            (thresholds, self._status, self.values, self.sums, self._trials, self._rows),
+            compiled_iteration(q),
+        )
+        self._advance = code.bind("advance", code.memory(), *fixed, *state)
+
+    def trials(self) -> tuple[np.ndarray, np.ndarray]:
+        """The points to evaluate next, and their rows."""
+        return self._trials[: self._count], self._rows[: self._count].astype(np.intp)
+
+    def advance(self, found: np.ndarray, iteration: int) -> None:
+        """Takes the sums at `trials()`."""
+        self._count = int(self._advance(found, iteration)[0])
+
+    def converged(self) -> np.ndarray:
+        return Status(*self._status.T).converged > 0
 
 
 def _as_sums(equations: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:

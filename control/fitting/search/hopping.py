@@ -39,7 +39,7 @@ _ALIKE, _LEVEL, _NEAR = 2e-3, 0.03, 0.2
 # The search ends when this many starts, and as many as led to the best, have not bettered it. The first holds if a
 # good share of the fresh starts have confirmed it, and the last if its residuals still follow a pattern.
 _PATIENCE_IF_CONFIRMED, _PATIENCE, _PATIENCE_IF_PATTERNED = 72, 264, 1_500
-_FEW_CONFIRMATIONS, _CONFIRMING_SHARE = 4, 0.15
+_FEW_CONFIRMATIONS, _CONFIRMING_SHARE = 4, 0.05
 # Or after this many operations, which is a few minutes.
 _BUDGET = 1.5e12
 

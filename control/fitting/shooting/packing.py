@@ -120,7 +120,7 @@ def _change_marks(records: Records, clock: np.ndarray) -> dict[str, np.ndarray]:
     origin = (clock == clock[records.offsets[:-1]][records.group]) & (records.clock < np.inf)
     ends_run = records.duration > 0
     ends_run[records.offsets[1:] - 1] = True
-    run = np.cumsum(ends_run) - ends_run
+    run: np.ndarray = np.cumsum(ends_run) - ends_run
     in_table = np.bincount(run, (records.source >= 0) | origin) > 0
     return {"origin": origin, "remember": ends_run & in_table[run]}
 
