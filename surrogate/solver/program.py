@@ -33,11 +33,12 @@ from ..symbolic.graph import (
 from ..symbolic.program import Program, if_differentiated, stop_gradient
 from .crossings import review
 from .dynamics import infinitesimal
+from .modes import Values, once
 from .pulses import longest_step
 from .steady import is_probe_steady, is_steady, longest_settling_step
 from .step_control import NOW, SENSITIVITY_SLACK, START, STIFF_STEPS, StepControl, larger
 from .tableaux import Step, dopri5_step, rodas5_step
-from .transitions import LAG, Transitions, Values
+from .transitions import LAG, Transitions
 
 # The step that error control proposes, a shorter one that aims at a surface, and the time within which to hit it.
 _PROPOSED, _AIMED, _WINDOW = variable("@proposed"), variable("@aimed"), variable("@window")
@@ -123,7 +124,7 @@ class _Integrator:
         control = self.control
         state = dict(zip(self.x, self.x, strict=True))
         if control.system.uses_time:
-            (state[CLOCK],) = substitute([control.clock(ZERO)], {START: CLOCK})
+            state[CLOCK] = control.first_clock()
         (first_step,) = substitute(
             [control.first_step([self.of_start[floor] for floor in self.floors])], state | self.transitions.start
         )
@@ -145,7 +146,7 @@ class _Integrator:
                 both = is_probe_steady(control, self.probe, rates, self.sizes).choose(steady, 0)
                 steady = if_differentiated(both, steady)
             has_arrived |= (self.t > NEVER) & condition(steady)
-        return condition((has_arrived & ~self.transitions.pending).choose(1, 0))
+        return once(has_arrived & ~self.transitions.pending)
 
     def _length(self) -> Node:
         """That of the step to try."""
@@ -192,7 +193,8 @@ class _Integrator:
         control, dynamics, h = self.control, self.dynamics, _LENGTH
         step = (rodas5_step if control.stiff else dopri5_step)(self.x, dynamics.rates, h)
         allowed, least = control.allowed(step.new, h, self.floors, self.sizes)
-        excess, values = _squared_norm(step.error, allowed), {}
+        excess = _squared_norm(step.error, allowed)
+        values: Values = {}
         if control.probe:
             probe_excess, values = self._probed(step, least)
             excess = if_differentiated(excess + probe_excess, excess)
@@ -200,7 +202,7 @@ class _Integrator:
 
         window, retry, kept, new = maximum(self.window, control.precision * h), ONE, ONE, step.new
         if dynamics.frozen.surfaces:
-            found = review(dynamics, self.transitions.distances, step, window / h, control.tiny)
+            found = review(dynamics, self.transitions.modes.distances, step, window / h, control.tiny)
             retry, kept, new = if_less(window, h, found.retry, 1), found.kept, found.new
             new = list(map(dynamics.roots.lifted, self.x, new))
             excess = if_less(window, h, maximum(excess, found.roughness), excess)
@@ -214,7 +216,7 @@ class _Integrator:
         values |= dict(zip(self.x, new, strict=True))
         results = [stop_gradient(excess), stop_gradient(retry), kept]
         if dynamics.has_switches:
-            values |= self.transitions.after_step(new)
+            values |= self.transitions.modes.after_step(new) | {LAG: ZERO}
             results = self.transitions.from_step_start([*results, *values.values()])
             values = dict(zip(values, results[3:], strict=True)) | self.transitions.held
         return _Trial(results[0], results[1], results[2], values)

@@ -21,7 +21,8 @@ def sparse_jacobian(roots: Sequence[Node], wrt: Sequence[Node]) -> list[Row]:
 def _chain_rule(node: Node, operands: Sequence[Row]) -> Row:
     if node.op == "less":
         then, otherwise = operands[2:]
-        return {j: if_less(*node.args[:2], then.get(j, 0), otherwise.get(j, 0)) for j in {**then, **otherwise}}
+        a, b = node.args[:2]
+        return {j: if_less(a, b, then.get(j, 0), otherwise.get(j, 0)) for j in {**then, **otherwise}}
     if node.op == "div":
         top, bottom = operands
         return {j: (top.get(j, ZERO) - node * bottom.get(j, ZERO)) * (1 / node.args[1]) for j in {**top, **bottom}}

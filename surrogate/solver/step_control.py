@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from functools import reduce
 
 from ..model.schedule import DOUBLE_EPSILON, SINGLE_EPSILON, clock_slack
+from ..model.scope import CLOCK
 from ..model.system import System
-from ..symbolic.graph import ZERO, Node, absolute, apply, constant, if_less, maximum, minimum, variable
+from ..symbolic.graph import ZERO, Node, absolute, apply, constant, if_less, maximum, minimum, substitute, variable
 from ..symbolic.program import stop_gradient
 from .dynamics import Dynamics, dynamics_of
 
@@ -68,6 +69,10 @@ class StepControl:
 
     def clock(self, now: Node) -> Node:
         return START + now + self.look_ahead(now)
+
+    def first_clock(self) -> Node:
+        """As a graph of the call's arguments."""
+        return substitute([self.clock(ZERO)], {START: CLOCK})[0]
 
     def for_timers(self, clock: Node) -> Node:
         """The clock as events see it. In float32, 0.7 is a little less than an event's `at = 0.7`."""

@@ -32,7 +32,7 @@ def where(condition: Node, then: Scalar, otherwise: Scalar) -> Node:
             pending += branches
             continue
         else:
-            chosen[node] = if_less(*node.args[:2], chosen[node.args[2]], chosen[node.args[3]])
+            chosen[node] = if_less(node.args[0], node.args[1], chosen[node.args[2]], chosen[node.args[3]])
         pending.pop()
     return chosen[condition]
 

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from functools import partial, reduce
+from itertools import takewhile
 
 from ..support.errors import InputError, shorten, suggest
 from .conditions import COMPARISONS, both, either, negation, sign, where
@@ -195,9 +196,10 @@ class _Parser:
 
     def call(self, name: str) -> Node:
         if name.lower() not in self.functions:
-            if self.tokens[-2:] == [")", "t"]:
+            argument = list(takewhile(")".__ne__, reversed(self.tokens)))
+            if name in self.names and argument == ["t"]:
                 raise InputError(f"write {name} for {name}(t), or {name}*t for a product.")
-            if name.lower() == "delay" or (name in self.names and self.tokens[-2:] in (["-", "t"], ["+", "t"])):
+            if name.lower() == "delay" or (name in self.names and "t" in argument and "-" in argument):
                 raise InputError(_delay_advice(name if name in self.names else self.tokens[-1]))
             if name.lower() == "change":
                 raise InputError("change(...) belongs in [outputs], or in the cost of a control task.")

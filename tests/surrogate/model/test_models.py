@@ -204,3 +204,13 @@ def test_errors_in_switches_and_their_tables(tables, message):
 
 def test_a_constant_that_is_declared_a_parameter_is_freed():
     assert System({"x": "-k*x"}, constants={"k": 2}).replace(parameters={"k": (1, 3)}).field([1, 3]) == [-3]
+
+
+def test_sympy_can_switch_but_not_delay():
+    t, tau, x = *sympy.symbols("t tau"), sympy.Function("x")
+    pieces = sympy.Piecewise((1, (t > 1) & (t < 2)), (5, sympy.Eq(t, 3) | (x(t) > 3)), (0, True))
+    system = System({"x": pieces + 10 * sympy.Heaviside(t - 2) + 100 * sympy.ceiling(t / 2)})
+    assert system.field.on_arrays([0, [0, 1.5, 2, 3]])[0].tolist() == [0, 101, 105, 215]
+    for formula, word in [(x(t - tau), "delay"), (x(t).diff(t, 2), "order")]:
+        with pytest.raises(InputError, match=word):
+            System({"x": formula}, parameters={tau: (0, 1)})
