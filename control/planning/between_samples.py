@@ -7,7 +7,7 @@ import numpy as np
 from ...surrogate.model.arguments import ELAPSED
 from ...surrogate.model.scope import CLOCK
 from ...surrogate.symbolic.graph import Node, if_less, maximum, minimum, ordered, substitute, variables
-from ...surrogate.symbolic.procedure import Index, as_index, largest, local, loop, run, scratch, table, when
+from ...surrogate.symbolic.procedure import Index, as_index, largest, local, loop, next_pass, run, scratch, table, when
 from ...surrogate.symbolic.program import Program
 from .budget import Budget
 from .problem import Problem
@@ -15,8 +15,8 @@ from .trajectory import Trajectory
 
 # A stage needs no flow map between its samples if an estimate puts it this far from every limit, in typical sizes.
 _FAR = 0.2
-# A cubic can follow a period of up to this many time constants.
-_SMOOTH_PACE = 4.0
+# Over this many time constants a cubic errs by 1% of an oscillation, and its error grows with the fourth power.
+_SMOOTH_PACE = 1.4
 
 
 class Checks:
@@ -33,7 +33,7 @@ class Checks:
         if form.plant.scales.pace < _SMOOTH_PACE and not can_jump and not system.uses_time:
             estimate = self._interpolated()
             # It must save more than it costs.
-            if len(ordered(estimate.roots())) < self._flow.work(self._count):
+            if len(ordered(estimate.roots())) < self._flow.work * self._count:
                 self._estimate = estimate
 
     def _interpolated(self) -> Program:
@@ -63,7 +63,7 @@ class Checks:
 
     def least_work(self) -> float:
         stages = self._form.stages
-        return float(self._flow.work(self._count * (1 if self._estimate else stages)))
+        return self._flow.work * self._count * (1 if self._estimate else stages)
 
     def evaluate(self, path: Trajectory) -> None:
         """Fills the path's `checks`."""
@@ -76,10 +76,12 @@ class Checks:
             rows = problem.rows(path.points[:stages], problem.signals[:stages]) | {"end": path.points[1:, :n]}
             run(self._estimate, rows, {"values": path.checks, "highest": highest})
         with loop(stages) as k:
-            is_far = (highest[k, 0] + largest(problem.margins[k]) < -_FAR) & (k > 0) if self._estimate else None
-            with when(1 if is_far is None else ~is_far):
-                outside = self._flow(problem.rows(path.points[k], problem.signals[k]) | {"time": times}, path.checks[k])
-                self._budget.charge(self._flow.work(self._count, outside))
+            if self._estimate:
+                # The first stage is the one that is applied, so it is always checked.
+                with when((highest[k, 0] + largest(problem.margins[k]) < -_FAR) & (k > 0)):
+                    next_pass()
+            outside = self._flow(problem.rows(path.points[k], problem.signals[k]) | {"time": times}, path.checks[k])
+            self._budget.charge(self._flow.work_done(self._count, outside))
 
     def add_margins(self, path: Trajectory, k: Index, r: Index, early: Node, late: Node) -> None:
         """To constraint r in stage k. Where it peaks between two checks, the nearer takes the top of a parabola."""

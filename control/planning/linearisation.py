@@ -63,8 +63,8 @@ class Linearisation:
             model.rows.prices[: model.bounds] = form.penalty
             model.bound_slopes[:] = 1 / form.input_units
 
-    def work(self, outside: Node | float = 0.0) -> Node | float:
-        return self._motion.work(self._model.stages, outside)
+    def least_work(self) -> float:
+        return self._motion.work * self._model.stages
 
     @procedure
     def expand(self, damping: Node | float, ends: Array) -> None:
@@ -74,7 +74,7 @@ class Linearisation:
         costs = scratch(stages + 1, 1)
         rows = problem.rows(path.points[:stages], problem.signals[:stages])
         outside = self._motion(rows, ends, model.jacobians[:, : ends.shape[1]])
-        self._budget.charge(self.work(outside))
+        self._budget.charge(self._motion.work_done(stages, outside))
         run(self._cost, problem.rows(path.points, problem.signals), {"cost": costs, "hessian": model.hessians})
         self._plan.variation.value = total(costs[:stages, 0]) - stages * smallest(costs[:stages, 0])
         inverse_squares = table(self._form.widths**-2.0)
@@ -128,7 +128,7 @@ class Linearisation:
         run(self._at_start, rows, {"slopes": at_start[None]})
         time[0], at_peak[r] = peak * form.task.period, 0
         outside = self._peak(rows | {"time": time}, values, at_peak[:, 1 : 1 + model.size])
-        self._budget.charge(self._peak.work(1.0, outside))
+        self._budget.charge(self._peak.work_done(1, outside))
         first, rise = at_start[r], (model.jacobians[k, model.states + r] - at_start[r]).copy()
         # A peak next to the start or the end says little about the middle.
         bulge = ((at_peak[r] - first - peak * rise) / maximum(peak * (1 - peak), 0.5 / checks)).copy()

@@ -79,9 +79,13 @@ class Planner:
         self.action, self.steps = work.array("action", len(form.commands)), work.array("steps planned")
         count = len(form.constraint_names)
         self.status = Report(
-            *(work.array(name) for name in Report._fields[:-2]),
-            work.array("unmet", count),
-            work.array("at risk", count),
+            converged=work.array("converged"),
+            stalled=work.array("stalled"),
+            left_domain=work.array("left domain"),
+            iterations=work.array("iterations done"),
+            cost=work.array("cost"),
+            unmet=work.array("unmet", count),
+            at_risk=work.array("at risk", count),
         )
         self._worst = work.array("worst excess", form.stages, count)
         self._was_surprised = work.array("was surprised")

@@ -70,10 +70,13 @@ class Quadratic:
         """`(stages, lower or upper, inputs)`."""
         return numbers[: self.bounds].reshape(self.stages, 2, self.inputs)
 
-    def work(self, general: Node | float = 0.0) -> Node | float:
-        """Of a sweep with this many general inequalities, in scalar operations. Products run in vectors."""
-        products = self.width * self.states * (self.states + self.size)
-        return self.stages * (250 + 0.5 * products) + general * (30 + 0.5 * self.width * self.size)
+    @property
+    def work(self) -> float:
+        """Of a sweep with no general inequality, in scalar operations. The constants are from profiles."""
+        return self.stages * (250 + 0.5 * self.width * self.states * (self.states + self.size))
+
+    def barrier_work(self) -> Node:
+        return self.work + (self.first[self.stages] - self.bounds) * (30 + 0.5 * self.width * self.size)
 
     def _span(self, k: Index) -> tuple[Index, Index]:
         """Where the general inequalities of stage k begin, and how many they are."""

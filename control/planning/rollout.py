@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ...surrogate.symbolic.graph import Node, if_less, maximum, minimum
+from ...surrogate.symbolic.graph import ZERO, Node, if_less, maximum, minimum
 from ...surrogate.symbolic.procedure import (
     Array,
     Index,
@@ -46,7 +46,7 @@ class Rollout:
         self._checks = Checks(problem, budget) if form.watched else None
 
     def least_work(self) -> float:
-        return float(self._step.work(self._form.stages)) + (self._checks.least_work() if self._checks else 0)
+        return self._step.work * self._form.stages + (self._checks.least_work() if self._checks else 0)
 
     @procedure
     def follow(self) -> None:
@@ -72,14 +72,14 @@ class Rollout:
             trial.points[k + 1, :n] = motion[:n]
             trial.ends[k] = motion[n:]
         trial.outside.value = outside.value
-        self._budget.charge(self._step.work(stages, outside.value))
+        self._budget.charge(self._step.work_done(stages, outside.value))
         with when(~is_finite(total(trial.points[stages, :n]))):
             trial.cost.value = math.inf
             finish()
         run(self._cost, problem.rows(trial.points, problem.signals), {"cost": costs})
         if self._checks:
             self._checks.evaluate(trial)
-        cost, excess = total(costs[:, 0]), 0.0
+        cost, excess = total(costs[:, 0]), ZERO
         if form.inequalities:
             self.add_margins(trial)
             excess = total(trial.excess.reshape(-1))

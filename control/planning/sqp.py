@@ -58,7 +58,7 @@ class SQP:
 
     def least_work(self) -> float:
         """Of a step with one iteration that meets no inequality."""
-        return float(2 * self.rollout.least_work() + self._linearisation.work() + self.model.work())
+        return 2 * self.rollout.least_work() + self._linearisation.least_work() + self.model.work
 
     def fill_constants(self) -> None:
         self._linearisation.fill_constants()
@@ -110,15 +110,15 @@ class SQP:
         model, plan = self.model, self.plan
         # Most steps meet no inequality but the inputs' bounds, and those need only one sweep.
         model.solve(plan.gains, 0.0)
-        self.budget.charge(model.work())
+        self.budget.charge(model.work)
         if not model.general:
             return -model.cost_of_step()
         count = model.count()
         constrained = largest(model.rows.reached[model.bounds : count]) > 1e-9
         with when(constrained):
-            work = model.work(count.real - model.bounds)
+            work = model.barrier_work()
             sweeps = solve_interior_point(
-                model, plan.gains, plan.constrained.value, 0.3 * tolerance, self.budget.left() / work
+                model, plan.gains, plan.constrained.value > 0, 0.3 * tolerance, self.budget.left() / work
             )
             self.budget.charge(sweeps * work)
         with otherwise():

@@ -53,9 +53,13 @@ class FlowCall:
         # The solver's part is seldom run, so it is compiled as little code.
         self._fallback = _Evaluator(others[0], wrt, 1, by_columns=True) if others else None
 
-    def work(self, rows: Node | float, outside: Node | float = 0.0) -> Node | float:
-        """An estimate, in scalar operations."""
-        return rows * self._first.work + outside * (self._fallback.work if self._fallback else 0.0)
+    @property
+    def work(self) -> float:
+        """An estimate for one row, in scalar operations."""
+        return self._first.work
+
+    def work_done(self, rows: int, outside: Node) -> Node:
+        return rows * self.work + outside * (self._fallback.work if self._fallback else 0.0)
 
     def __call__(self, rows: Array | Mapping[str, Array], values: Array, slopes: Array | None = None) -> Node:
         groups = rows if isinstance(rows, Mapping) else {"row": rows}
@@ -84,8 +88,8 @@ class _Evaluator:
             program = program.with_jacobians("values", {"slopes": wrt})
         self._program = program
         passes = program.passes if program.passes < _ADAPTIVE else _TYPICAL_PASSES
-        self.work = len(ordered(program.for_evaluation().roots())) * max(passes, 1) * max(self._columns, 1)
-        self.work *= 1 if lanes == 1 and not self._columns else _VECTOR_SHARE
+        operations = len(ordered(program.for_evaluation().roots())) * max(passes, 1) * max(self._columns, 1)
+        self.work = operations * (1.0 if lanes == 1 and not self._columns else _VECTOR_SHARE)
 
     def __call__(self, groups: Mapping[str, Array], values: Array, slopes: Array | None) -> None:
         if slopes is None or not self._columns:
