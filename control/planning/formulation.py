@@ -116,8 +116,7 @@ class Formulation:
             Inequality(limit.excess / unit, limit.price * unit / scales.cost)
             for limit, unit in zip(task.soft, scales.soft.tolist(), strict=True)
         ]
-        self.highest_soft_price = max((item.price for item in soft), default=0.0)
-        self.penalty = penalty = max(PENALTY, 100 * self.highest_soft_price)
+        self.penalty = penalty = max([PENALTY, *(100 * item.price for item in soft)])
         hard = [Inequality(excess, penalty, c) for c, excess in enumerate(self.plant.constraints)]
         terminal = [
             Inequality(limit.excess / unit, _TERMINAL_SHARE * penalty, len(hard) + c)

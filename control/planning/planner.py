@@ -30,7 +30,7 @@ from .levels import Rounding, iterations_per_branch
 from .problem import Problem
 from .restarts import Restarts
 from .sqp import SQP
-from .trajectory import copy_plan, shift
+from .trajectory import Plan, copy_plan, shift
 
 # Shares of a step's budget: for the plan while a candidate waits, and for both while new margins may still need some.
 _PLAN_SHARE, _EXPLORING_SHARE = 0.5, 0.8
@@ -141,17 +141,20 @@ class Planner:
         with when(first):
             self._begin_episode()
         with otherwise():
-            for plan in sqp.plan, restarts.candidate:
-                with when(restarts.running.value if plan is restarts.candidate else 1):
-                    shift(plan, sqp.model)
-                    self._unwrap(plan.path.points)
-            # A new start is seldom harder than the last one was at its end.
+            self._move_on(sqp.plan)
+            with when(restarts.running.value):
+                self._move_on(restarts.candidate)
+            # The damping that one step's problem needed should not cripple the next.
             sqp.plan.damping.value = minimum(sqp.plan.damping.value, (sqp.plan.converged.value > 0).choose(0.1, 10))
             sqp.rollout.follow()
         with when(~is_finite(sqp.plan.path.cost.value)):
             sqp.start_from_regulator()
         self._publish()
         self._sidestep()
+
+    def _move_on(self, plan: Plan) -> None:
+        shift(plan, self._sqp.model)
+        self._unwrap(plan.path.points)
 
     def _begin_episode(self) -> None:
         """A prepared plan is kept if the start is about the one that it was made for."""

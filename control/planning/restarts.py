@@ -20,7 +20,7 @@ from .generator import Generator
 from .sqp import SQP
 from .trajectory import Plan, copy_plan
 
-# An episode begins with this many starts, or with the fewer if all of those end alike.
+# After the regulator's start, an episode tries this many more, or the fewer if all of those end alike.
 _FEWEST_STARTS, _MOST_STARTS = 4, 12
 # Steps between later starts. The pause is short in a transient with several optima, and else doubles up to a limit,
 # which is far higher as long as no start has ever ended differently.
@@ -113,9 +113,8 @@ class Restarts:
         alike = abs(cost - incumbent) < _TIE * (0.5 + minimum(minimum(abs(cost), abs(incumbent)), sqp.model.stages))
         wins = (cost < incumbent) & (converged | ~alike)
         # At its present pace, it would not catch up in the iterations that it has left.
-        lags = (age > _TRIAL_ITERATIONS) & (
-            (before - plan.merit.value) / done * (DEFAULT_ITERATIONS - age) < plan.merit.value - incumbent
-        )
+        pace, behind = (before - plan.merit.value) / done, plan.merit.value - incumbent
+        lags = (age > _TRIAL_ITERATIONS) & (pace * (DEFAULT_ITERATIONS - age) < behind)
         ended = wins | converged | lags | strays | (age + 0.5 > DEFAULT_ITERATIONS) | ~is_finite(cost)
         self.running.value, self._waited.value = ~ended, self._pause.value
         with when(~wins):

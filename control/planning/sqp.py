@@ -132,7 +132,7 @@ class SQP:
         model, rows, plan = self.model, self.model.rows, self.plan
         weights, unavoidable, promised = self._weights.reshape(-1), self._unavoidable.reshape(-1), local()
         plan.multipliers[: model.bounds] = rows.multipliers[: model.bounds]
-        plan.multipliers[model.bounds :] = unavoidable[:] = plan.infeasible.value = 0
+        plan.multipliers[model.bounds :] = unavoidable[:] = 0
         with loop(model.bounds, model.count()) as r:
             source, multiplier, price = as_index(self._linearisation.sources[r]), rows.multipliers[r], rows.prices[r]
             plan.multipliers[model.bounds + source] = multiplier
@@ -141,8 +141,6 @@ class SQP:
             wanted = 1 + 2 * is_finite(multiplier).choose(multiplier, 0)
             weights[source] = weight = minimum(maximum(wanted, 0.5 * (wanted + weights[source])), price)
             promised.value += weight * (maximum(rows.values[r], 0) - left)
-            with when((left > TOLERANCE) & (price > self.form.highest_soft_price)):
-                plan.infeasible.value = 1
         return promised.value
 
     def _search_line(self, promised: Node, settled: Condition) -> Node:

@@ -22,7 +22,6 @@ class Plan(NamedTuple):
     gains: Array  # (stages, commands, columns of the quadratic model): the step, and then the feedback
     multipliers: Array  # of the bounds, and then of each entry of `path.excess`
     constrained: Array  # whether the last step met a general inequality, so that the multipliers are a guide
-    infeasible: Array  # whether that step could not meet all hard and terminal constraints
     merit: Array  # the cost that it is likely to have once its constraints are met, by the last iteration
     damping: Array
     converged: Array
@@ -48,7 +47,6 @@ def new_plan(work: Workspace, name: str, form: Formulation, model: Quadratic) ->
         gains=work.array(f"{name} gains", model.stages, model.inputs, model.width),
         multipliers=work.array(f"{name} multipliers", model.capacity),
         constrained=work.array(f"{name} constrained"),
-        infeasible=work.array(f"{name} infeasible"),
         merit=work.array(f"{name} merit"),
         damping=work.array(f"{name} damping"),
         converged=work.array(f"{name} converged"),
