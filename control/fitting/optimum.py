@@ -31,6 +31,7 @@ INTERRUPTED = "The search was interrupted. These are the best values that it had
 _MISJUDGED = 0.1
 # What progress calls the cost, and the factor from the one to the other.
 _COSTS = {DECLARED: ("negative log-likelihood", 0.5), "poisson": ("deviance", 1.0)}
+# The minima that are kept, those from which an objective is descended, and the starts of a last resort.
 _MOST_MINIMA, _OBJECTIVE_STARTS, _LAST_STARTS = 32, 3, 8
 
 

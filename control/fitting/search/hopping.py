@@ -18,13 +18,17 @@ from .closed_form import ClosedForm
 from .costly import by_adjoint, screening
 from .minima import Minima
 from .plan import Plan
-from .residuals import is_patterned
+from .residuals import is_patterned, unexplained
 
 # A problem is sloppy with this many unknowns that move the states, whose ranges add up to this many decades.
 _MANY_UNKNOWNS, _MANY_DECADES = 6, 24
+# A record is long with this many times.
 _LONG_RECORD = 30
-_GENERATION, _ELITE, _FINALISTS = 24, 8, 3
-_OFFSPRING = 2 / 3
+# The starts of a generation, the share of them that is made from the elite, and the size of that.
+_GENERATION, _OFFSPRING, _ELITE = 24, 2 / 3, 8
+# So many minima are finished on the exact solver. A step that promises less than this is lost in a sloppy valley.
+_TIES, _RUNNERS_UP = 4, 2
+_FINISH = {"iterations": 100, "tolerance": 1e-5, "damping": 1e-4, "scaling": 0.0}
 # From this many unknowns that move the states, the adjoint repays its compilation in the finish.
 _ADJOINT_UNKNOWNS = 20
 # Starts fill these shares of each range, around its middle.
@@ -40,7 +44,9 @@ _ALIKE, _LEVEL, _NEAR = 2e-3, 0.03, 0.2
 # good share of the fresh starts have confirmed it, and the last if its residuals still follow a pattern.
 _PATIENCE_IF_CONFIRMED, _PATIENCE, _PATIENCE_IF_PATTERNED = 72, 264, 1_500
 _FEW_CONFIRMATIONS, _CONFIRMING_SHARE = 4, 0.05
-# Or after this many operations, which is a few minutes.
+# A minimum that leaves this share of the variation in the data counts as confirmed.
+_NOTHING_LEFT = 1e-6
+# It also ends after this many operations, which is a few minutes.
 _BUDGET = 1.5e12
 
 
@@ -72,24 +78,30 @@ def _dynamic(problem: Problem) -> np.ndarray:
 def hop(plan: Plan) -> Minima:
     """The best few minima of the one group."""
     state, spent, improved_at, patience = _Hopping(plan), 0, 0, _PATIENCE
-    elite, fresh_costs = state.descend(state.fresh(0), np.inf), np.empty(0)
+    elite = ties = state.descend(state.fresh(0), np.inf)
+    fresh_costs = np.empty(0)
     while spent < (plan.starts or np.inf) and not plan.watch.interrupted:
         count = min(_GENERATION, plan.starts - spent) if plan.starts else _GENERATION
         offspring = state.offspring(elite, int(_OFFSPRING * count))
         spent, plan.watch.starts = spent + count, plan.watch.starts + count
         ends = state.descend(np.vstack([offspring, state.fresh(count - len(offspring))]), _bar(elite, 0))
-        fresh_costs = np.append(fresh_costs, ends.solution.cost[len(offspring) :])
-        to_beat, elite = _bar(elite, -_ALIKE), state.distinct(elite.joined(ends))
+        to_beat, elite, ties = _bar(elite, -_ALIKE), state.levels(elite.joined(ends)), state.ties(ties.joined(ends))
         if _bar(elite, 0) < to_beat:
-            improved_at = spent
-            patience = _PATIENCE_IF_PATTERNED if is_patterned(plan.rough, elite.best()).any() else _PATIENCE
-        confirmed = (fresh_costs < _bar(elite, _ALIKE)).sum() >= max(
-            _FEW_CONFIRMATIONS, _CONFIRMING_SHARE * len(fresh_costs)
-        )
-        waited = spent - improved_at >= max(_PATIENCE_IF_CONFIRMED if confirmed else patience, improved_at)
-        if not plan.starts and (waited or state.work() > _BUDGET):
+            improved_at, patience = spent, _patience(plan.rough, elite.best())
+        fresh_costs = np.append(fresh_costs, ends.solution.cost[len(offspring) :])
+        confirmations = (fresh_costs < _bar(elite, _ALIKE)).sum()
+        if confirmations >= max(_FEW_CONFIRMATIONS, _CONFIRMING_SHARE * len(fresh_costs)):
+            patience = _PATIENCE_IF_CONFIRMED
+        if not plan.starts and (spent - improved_at >= max(patience, improved_at) or state.work() > _BUDGET):
             break
-    return state.finish(elite)
+    runners_up = elite.take(elite.within(_NEAR / 2) & (elite.ranks() > 0))
+    return state.finish(np.vstack([ties.solution.values, runners_up.solution.values[:_RUNNERS_UP]]))
+
+
+def _patience(problem: Problem, best: Minima) -> int:
+    if unexplained(problem, best).max() < _NOTHING_LEFT:
+        return _PATIENCE_IF_CONFIRMED
+    return _PATIENCE_IF_PATTERNED if is_patterned(problem, best).any() else _PATIENCE
 
 
 def _bar(elite: Minima, share: float) -> float:
@@ -136,7 +148,7 @@ class _Hopping:
             solution.put(going, self._roughly(solution.values[going], **options).solution)
         return ends
 
-    def distinct(self, minima: Minima) -> Minima:
+    def levels(self, minima: Minima) -> Minima:
         """One for each level of the cost, since the points of a plateau or of a valley floor are all alike."""
         minima, kept = minima.distinct(self.unknowns, len(minima), _ALIKE), list[int]()
         cost, misfit = minima.solution.cost, minima.solution.misfit
@@ -145,16 +157,19 @@ class _Hopping:
                 kept.append(row)
         return minima.take(np.array(kept[:_ELITE], int))
 
-    def finish(self, elite: Minima) -> Minima:
-        starts, plan = elite.solution.values[elite.within(_NEAR / 2) & (elite.ranks() < _FINALISTS)], self.plan
-        groups, options = (
-            np.zeros(len(starts), int),
-            {"iterations": 100, "tolerance": 1e-5, "damping": 1e-4, "scaling": 0},
-        )
+    def ties(self, minima: Minima) -> Minima:
+        """The best, and those as good that lie elsewhere, which may be its mirror images."""
+        minima = minima.distinct(self.unknowns, _TIES, _ALIKE)
+        return minima.take(minima.within(_ALIKE))
+
+    def finish(self, starts: np.ndarray) -> Minima:
+        plan, groups = self.plan, np.zeros(len(starts), int)
         if self.dynamic.sum() >= _ADJOINT_UNKNOWNS:
-            ends = self._minimize(by_adjoint(plan.exact, plan.rough, groups), starts, **options)
+            ends = self._minimize(by_adjoint(plan.exact, plan.rough, groups), starts, **_FINISH)
             starts = np.where(np.isfinite(ends.solution.cost)[:, None], ends.solution.values, starts)
-        return self._minimize(plan.exact.evaluator(groups), starts, **options).distinct(self.unknowns, _FINALISTS, 1e-5)
+        return self._minimize(plan.exact.evaluator(groups), starts, **_FINISH).distinct(
+            self.unknowns, len(starts), 1e-5
+        )
 
     def _roughly(self, starts: np.ndarray, **options: Any) -> Minima:
         evaluate = screening(self.plan.rough, self.closed_form, np.zeros(len(starts), int))

@@ -48,7 +48,9 @@ class SolverStage:
     floor_share: float = 1e-8
 
     def flow(self, layout: Layout) -> Flow:
-        system, probe = driven_system(layout), layout.settles or not self.is_rough
+        # The probe guards the sensitivities where the states would allow steps too long for them. It starts afresh at
+        # each row, so in a stiff model it would follow every fast mode, which the implicit method damps rightly anyway.
+        system, probe = driven_system(layout), layout.settles or not (self.is_rough or self.stiff)
         control = StepControl(
             system, self.rtol, None, self.max_steps, self.stiff, settles=layout.settles, resumed=True, probe=probe
         )
