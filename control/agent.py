@@ -73,6 +73,7 @@ class Agent:
         self._controller = controller = controller_of(plant_of(self.flow))
         self._memory = memory = self.estimator.memory
         self.mpc = PlanView(controller.planner, memory, self._forecast)
+        self._step = controller.code.bind("step", memory)
         # Kept, since finding a view takes as long as a small plant's whole estimate.
         self._observation, self._applied = (
             memory[controller.estimation.observation],
@@ -107,7 +108,7 @@ class Agent:
             forecast.tell(self._window, disturbances, setpoints)
         forecast.require_told()
         self._observation[:], self._applied[:] = observation, applied
-        self._controller.code.call("step", self._memory)
+        self._step()
         forecast.advance(self._window)
         return self._action.copy()
 

@@ -150,7 +150,7 @@ class _Schedule:
     def __init__(self, system: System, disturbances: Any, setpoints: Any) -> None:
         task = task_of(system)
         names = [*system.disturbances, *task.spec.setpoints]
-        given = read_schedule(system, disturbances) | read_schedule(system, setpoints)
+        given = read_schedule(system, disturbances, "disturbances") | read_schedule(system, setpoints, "setpoints")
         defaults = [*task.disturbance_rest, *task.spec.setpoints.values()]
         self._columns = {name: given.get(i, np.array([defaults[i]])) for i, name in enumerate(names)}
         self.disturbances = {name: self._columns[name] for name in system.disturbances}

@@ -45,13 +45,13 @@ def read_options(system: System, options: Mapping[str, Any] | None, count: int) 
     )
 
 
-def read_schedule(system: System, schedule: Any) -> Columns:
+def read_schedule(system: System, schedule: Any, place: str = "schedule") -> Columns:
     """`{name: a number, or one for each period}`, for disturbances and set-points."""
     names = [*system.disturbances, *task_of(system).spec.setpoints]
     if not isinstance(schedule, Mapping | None):
-        raise InputError("A schedule maps the names of set-points and disturbances to their values in each period.")
+        raise InputError(f"{place} must map names to numbers, or to a number for each period.")
     columns: Columns = {}
     for name, values in (schedule or {}).items():
         periods = len(values) if np.iterable(values) and len(values) else 1
-        columns |= named_numbers("schedule", {name: values}, names, "set-point or disturbance", periods)
+        columns |= named_numbers(place, {name: values}, names, "set-point or disturbance", periods)
     return columns

@@ -86,6 +86,7 @@ class Linearisation(Expansion):
         self.slopes[k], self.process_noise[k], self.step_sizes[k] = 0, 0, 0
         self.transition[k, :, : self.sizes.states].diagonal()[:] = 1
         self.following[k] = self.path[k - 1]
+        self.clock[k] -= self.plant.task.period
 
     def remember(self, k: Index) -> None:
         """Sets the memories at the end of row k, from the path at its start."""

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ...surrogate.symbolic.graph import Condition, Node, Scalar
+from ...surrogate.symbolic.graph import Condition, Node, Scalar, maximum
 from ...surrogate.symbolic.procedure import (
     Array,
     Index,
@@ -164,7 +164,8 @@ class Window:
     def period_from(self, k: Index, age: Scalar, actuator: Scalar) -> None:
         """Gives row k the inputs and the clock of the period that began `age` periods before the newest observation."""
         self.model.inputs[k] = [self.history.arriving(j, age, actuator) for j in range(self.sizes.inputs)]
-        self.model.clock[k] = self.time(age)
+        # The period before the first is never used, and must not count as outside the trained times.
+        self.model.clock[k] = maximum(self.time(age), self.model.plant.system.t0)
 
     def _is_stale(self, track: Track) -> Condition:
         n, modelled = self.sizes.states, self.sizes.modelled

@@ -9,7 +9,7 @@ import pytest
 
 from tmpinn.control import Estimator
 from tmpinn.envs import ModelEnv
-from tmpinn.surrogate import Solver, System
+from tmpinn.surrogate import Solver, System, train
 
 NOISE = 0.02
 
@@ -110,3 +110,10 @@ def test_the_first_estimate_of_an_angle_is_neither_mirrored_nor_opposite():
         estimator.reset()
         found = estimator.update([np.cos(angle), np.sin(angle), 0])[0]
         assert np.exp(1j * found) == pytest.approx(np.exp(1j * angle), abs=1e-4)
+
+
+def test_the_first_reading_of_a_forced_plant_is_at_t0_and_inside_the_trained_times():
+    ranges = {"states": {"x": (-3, 3)}, "inputs": {"u": (0, 1)}, "outputs": {"y": "x + t"}}
+    system = System({"x": "u + sin(t) - x"}, **ranges, horizon=0.5, t0=2, control={"cost": "x^2", "steps": 5})
+    estimator = Estimator(train(system, progress=False))
+    assert estimator.update([3]) == pytest.approx([1]) and not estimator.left_domain

@@ -53,6 +53,14 @@ def replayed(phi, folder, lines, **options):
     return np.loadtxt(io.StringIO(run.stdout))
 
 
+def assert_agreement(got, wanted):
+    """The compilers round differently, and an action on a constraint is only as exact as the interior-point method."""
+    np.testing.assert_array_equal(got[:, 0], wanted[:, 0])
+    np.testing.assert_allclose(got[:, 2:], wanted[:, 2:], atol=1e-6)
+    differences = np.abs(got[:, 1] - wanted[:, 1])
+    assert np.median(differences) < 1e-8 and differences.max() < 1e-4
+
+
 def test_it_agrees_with_python_on_dead_time_previews_margins_and_faults(tmp_path):
     phi, env = train(ROOM, progress=False), ModelEnv(ROOM)
     outside, target = np.linspace(20, 10, 122), np.repeat([40, 65, 30], [70, 5, 47])
@@ -65,7 +73,7 @@ def test_it_agrees_with_python_on_dead_time_previews_margins_and_faults(tmp_path
         wanted.append([flags(agent.status), *action, *agent.estimator.moments()[0]])
         observation = env.step(action)[0]
     got, wanted = replayed(phi, tmp_path, lines), np.array(wanted)
-    np.testing.assert_allclose(got, wanted, atol=1e-5)
+    assert_agreement(got, wanted)
     assert got[[45, 50, 55], 0].tolist() == [0, Trouble.MISSING, Trouble.WILD]
     assert any(int(status) & Trouble.LEFT_DOMAIN for status in got[106:, 0])
 
@@ -79,7 +87,7 @@ def test_it_agrees_with_python_on_a_swing_up_with_restarts(tmp_path):
         action = agent.act(observation)
         wanted.append([flags(agent.status), *action, *agent.estimator.moments()[0]])
         observation = env.step(action)[0]
-    np.testing.assert_allclose(replayed(phi, tmp_path, lines, known=known), wanted, atol=1e-5)
+    assert_agreement(replayed(phi, tmp_path, lines, known=known), np.array(wanted))
     source = (tmp_path / "plant.c").read_text()
     assert re.findall("#include (.*)", source) == ['"plant.h"', "<math.h>"] and "alloc" not in source
 
