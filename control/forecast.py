@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..surrogate.model.system import System
-from ..surrogate.symbolic.graph import free_variables
 from .fitting.noise import DECLARED, noise_model
 from .prediction import Prediction
 from .prior import Prior
@@ -45,10 +44,8 @@ def forecast(prediction: Prediction, system: System, prior: Prior, seed: int, as
     measuring, rng = _measuring(system, prior), np.random.default_rng([seed, 1])
     variables, measurements = _columns(prior, prediction.times) | prediction.variables, {}
     variables = {name: np.array(value) for name, value in prior.values.items()} | variables
-    for name in observed if measuring else ():
-        assert measuring is not None
-        needed = free_variables(measuring.noise.of(name).shape)
-        if all(node.label in variables or node.label.rpartition("/")[2] in fitted for node in needed):
+    for name in observed:
+        if measuring and variables.keys() >= set(measuring.noise.variables_of(name)):
             with np.errstate(all="ignore"):
                 drawn = measuring.draw(name, fitted, variables, rng)
             measurements[name] = np.abs(drawn) if is_never_negative(fitted[name], observed[name].values) else drawn

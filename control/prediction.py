@@ -126,7 +126,7 @@ def _values(
     rng: np.random.Generator,
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """With a table, the inputs are left to it, and so are the starts that `[initial]` gives."""
-    count, values = max(samples, 1), _from_model(system, given, prior, samples, rng)
+    count, values = max(samples, 1), _from_fit_or_priors(system, given, prior, samples, rng)
     values |= {name: np.full(count, value) for name, value in given.items()}
     states = [state for state in system.states if not (tabled and state in system.initial)]
     names, assumed = [*system.parameters, *(() if tabled else system.inputs), *states], []
@@ -146,14 +146,15 @@ def _values(
     return {name: values[name] for name in dict.fromkeys([*names, *given])}, assumed
 
 
-def _from_model(
+def _from_fit_or_priors(
     system: System, given: Mapping[str, float], prior: Prior | None, samples: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
     """Parameters and starts from a fit, or else draws for those that the model's `[priors]` describe."""
     keys = {name: name for name in system.parameters} | {name: f"{name}(0)" for name in system.states}
     keys = {name: key for name, key in keys.items() if name not in given}
     if prior is not None:
-        prior.require([key for name, key in keys.items() if name not in system.initial and not _is_noise(system, name)])
+        lacking = [name for name, key in keys.items() if key not in prior.values and name not in system.initial]
+        prior.require([keys[name] for name in lacking if not _is_noise(system, name)])
         drawn = prior.draw(system, rng, samples) if samples else {key: np.full(1, v) for key, v in prior.values.items()}
         return {name: drawn[key] for name, key in keys.items() if key in drawn}
     keys = {name: key for name, key in keys.items() if key in system.spec.priors and name in system.ranges}

@@ -110,7 +110,7 @@ class Prior:
         from .sampling.sample import sample
 
         assert self.whole.model is not None and self.whole.options is not None
-        options = self.whole.options | {"progress": False, "missing": "none", "solver": True}
+        options: dict[str, Any] = self.whole.options | {"progress": False, "missing": "none", "solver": True}
         table = {name: [cell for own in tables.values() for cell in own[name]] for name in self.fit.table or ()}
         starts = {self.whole.groups[label].t0 if label else self.t0 for label in tables}
         if len(tables) > 1:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -73,7 +73,8 @@ def _marks(low: float, high: float, logarithmic: bool) -> np.ndarray:
 
 
 def _draw_predictive(result: Posterior, name: str, as_json: bool) -> str:
-    report, curves = result.to_dict(), []
+    report = result.to_dict()
+    curves: list[tuple[Any, ...]] = []
     system = System.from_dict(report["model"])
     for label, own in (result.groups or {"": result}).items():
         prior = load_prior(report, label)

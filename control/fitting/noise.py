@@ -17,6 +17,7 @@ from ...surrogate.symbolic.graph import ONE, ZERO, Function, Node, free_variable
 from .distributions import DISTRIBUTIONS, Distribution, Terms, parse_call
 
 DECLARED = "declared"
+_STAND_IN = "@output/"
 # What each value of --noise stands for, at a scale of 1.
 _PLAIN = {"additive": "normal", "log": "lognormal", "poisson": "poisson"}
 _REQUIREMENTS = {
@@ -65,6 +66,11 @@ class Noise:
 
     def columns_of(self, output: str) -> list[str]:
         return self.system.columns_in(self.of(output).shape) if self.system else []
+
+    def variables_of(self, output: str) -> list[str]:
+        """All that this output's noise reads besides outputs: parameters, columns, inputs, states and the clock."""
+        labels = [node.label for node in free_variables(self.of(output).shape)]
+        return [label for label in labels if not label.startswith(_STAND_IN)]
 
     def of(self, output: str) -> OutputNoise:
         if self.system is None:
@@ -144,9 +150,8 @@ def noise_model(system: System | None, name: str = "additive") -> Noise:
 
 def without_noise(system: System, keep_priors: bool) -> System:
     """The model with no `[noise]`, and without the parameters that nothing else reads."""
-    tables = system.to_dict() | {"noise": {}}
-    declaring = ("parameters", "priors", "description")
-    read = set(_names_within([value for key, value in tables.items() if key not in declaring]))
+    declaring = ("parameters", "priors", "noise", "description")
+    read = set(_names_within([value for key, value in system.to_dict().items() if key not in declaring]))
     unread = set(_names_within(system.spec.noise)) - read
     return system.replace(
         noise={},
@@ -163,7 +168,7 @@ def _names_within(value: Any) -> list[str]:
 
 
 def _stand_in(output: str) -> Node:
-    return variable(f"@output/{output}")
+    return variable(_STAND_IN + output)
 
 
 @functools.lru_cache(maxsize=16)

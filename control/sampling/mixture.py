@@ -134,7 +134,8 @@ def _from_members(points: np.ndarray, weights: np.ndarray, members: np.ndarray) 
 
 def _clusters(points: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
     """The rows of each cluster. They are split breadth first, so that all get their turn before the limit."""
-    pending, final = [np.arange(len(points))], []
+    pending = [np.arange(len(points))]
+    final: list[np.ndarray] = []
     while pending:
         rows = pending.pop(0)
         side = _best_split(points[rows], weights[rows]) if len(pending) + len(final) + 1 < _MOST_COMPONENTS else None

@@ -9,7 +9,6 @@ import numpy as np
 from scipy.special import chdtri
 
 from ...surrogate.support.errors import InputError
-from ...surrogate.symbolic.graph import free_variables
 from ..fitting.priors import priors_of
 from .cells import Cells, gram, times_own
 from .information import absorbed, cells_of, inverted, weights_of
@@ -80,8 +79,7 @@ def _of_likelihood(optimum: Optimum) -> Assessment:
     """Maximum likelihood puts a noise level too low by (n - p) / n, and the intervals make up for that."""
     problem, count = optimum.problem, len(optimum.groups)
     cost, inverse = inverted(optimum)
-    shapes = [node for output in problem.outputs for node in problem.noise.of(output).shape]
-    read = {node.label for node in free_variables(shapes)}
+    read = {name for output in problem.outputs for name in problem.noise.variables_of(output)}
     estimated = np.array([name.partition("[")[0] in read for name in problem.unknowns.names])[problem.unknowns.free]
     calibration = Calibration(np.ones(count), np.full(count, np.inf))
     if estimated.any():

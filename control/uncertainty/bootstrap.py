@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -30,14 +31,19 @@ def add_bootstrap(assessment: Assessment, estimates: Sequence[Estimate], count: 
     unknowns, records = problem.unknowns, problem.records.take(optimum.groups)
     from_residuals = problem.noise.has_free_level and not optimum.study.options.sigma
     simulate = (_from_residuals if from_residuals else _from_distributions)(assessment, records)
-    options = {"shared": shared, "blocks": len(best) if shared.any() else 1, "tolerance": 1e-7, "damping": 1e-4}
+    options: dict[str, Any] = {
+        "shared": shared,
+        "blocks": len(best) if shared.any() else 1,
+        "tolerance": 1e-7,
+        "damping": 1e-4,
+    }
     repeats, size = [], max(1, _BATCH_ROWS // len(records.clock))
     for first in range(0, count, size):
         copies = min(size, count - first)
         measured, censoring = (np.vstack(parts) for parts in zip(*(simulate(rng) for _ in range(copies)), strict=True))
         stacked = replace(records.take(np.tile(np.arange(len(best)), copies)), measured=measured, censoring=censoring)
         evaluate = replace(problem, records=stacked).evaluator(np.arange(len(stacked)))
-        ends = minimize(evaluate, np.tile(best, (copies, 1)), unknowns, **options)  # type: ignore[arg-type]
+        ends = minimize(evaluate, np.tile(best, (copies, 1)), unknowns, **options)
         repeats.append(ends.values.reshape(copies, *best.shape))
     edges = np.quantile(np.concatenate(repeats), [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
     stretch, centre = np.ones_like(best), unknowns.to_unit(best)
@@ -53,7 +59,7 @@ def add_bootstrap(assessment: Assessment, estimates: Sequence[Estimate], count: 
 
 def _from_residuals(assessment: Assessment, records: Records) -> Simulate:
     """Weighted residuals are redrawn within each group and output, whose noise may differ."""
-    optimum, joint = assessment.optimum, assessment.inverse.shared.any()
+    optimum, joint = assessment.optimum, bool(assessment.inverse.shared.any())
     problem = replace(optimum.problem, records=records)
     cells = Cells.at(problem, np.arange(len(records)), optimum.solution.values, joint)
     weights = np.broadcast_to(records.weights, records.measured.shape)[cells.row, cells.output]

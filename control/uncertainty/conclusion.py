@@ -66,7 +66,11 @@ def _fits(assessment: Assessment) -> list[FitResult]:
         Setting(plain, dataset, assessment.scatter),
         problem.noise.has_free_level and not options.sigma,
     )
-    common = {"data": dataset.reading.to_dict(), "model": problem.system.to_dict(), "options": _repeating(optimum)}
+    common: dict[str, Any] = {
+        "data": dataset.reading.to_dict(),
+        "model": problem.system.to_dict(),
+        "options": _repeating(optimum),
+    }
     fits = []
     for row, (group, estimate) in enumerate(zip(groups.tolist(), estimates, strict=True)):
         fit = FitResult(

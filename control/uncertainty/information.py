@@ -40,7 +40,8 @@ def weights_of(optimum: Optimum) -> np.ndarray:
 
 
 def cells_of(optimum: Optimum, fits: np.ndarray | slice = slice(None)) -> Cells:
-    return Cells.at(optimum.problem, optimum.groups[fits], optimum.solution.values[fits], optimum.study.shared.any())
+    joint = bool(optimum.study.shared.any())
+    return Cells.at(optimum.problem, optimum.groups[fits], optimum.solution.values[fits], joint)
 
 
 def absorbed(optimum: Optimum) -> np.ndarray:
