@@ -46,9 +46,8 @@ def _fits(assessment: Assessment) -> list[FitResult]:
     optimum, calibration = assessment.optimum, assessment.calibration
     study, problem, groups, solution = optimum.study, optimum.problem, optimum.groups, optimum.solution
     records, dataset, options = problem.records, study.dataset, study.options
-    plain = dataclasses.replace(
-        problem, records=dataclasses.replace(records, weights=dataset.records.weights), priors=None
-    )
+    # Sums of squares are reported under the user's weights alone, so that they compare between fits.
+    plain = dataclasses.replace(problem, records=dataclasses.replace(records, weights=dataset.records.weights))
     observations = records.observations[groups]
     estimates = summarize(problem.unknowns, solution, observations, assessment.inverse, calibration, options.classical)
     squares = solution.misfit
@@ -62,10 +61,8 @@ def _fits(assessment: Assessment) -> list[FitResult]:
     finite = np.where(np.isfinite(records.clock), records.clock, np.nan)
     first, last = (np.nan_to_num(end.reduceat(finite, records.offsets[:-1]))[groups] for end in (np.fmin, np.fmax))
     initial = problem.initial(solution.values, groups).tolist()
-    setting, free_level = (
-        Setting(plain, dataset, assessment.scatter),
-        problem.noise.has_free_level and not options.sigma,
-    )
+    setting = Setting(plain, dataset, assessment.scatter)
+    free_level = problem.noise.has_free_level and not options.sigma
     common: dict[str, Any] = {
         "data": dataset.reading.to_dict(),
         "model": problem.system.to_dict(),
@@ -117,17 +114,13 @@ def _log_likelihood(assessment: Assessment, squares: np.ndarray) -> np.ndarray:
         return np.add.reduceat(by_row, records.offsets[:-1])[optimum.groups]
 
     if noise.name == "poisson":
-        return (
-            totals(xlogy(records.measured, records.measured) - records.measured - gammaln(records.measured + 1))
-            - squares / 2
-        )
-    counts, weighted = records.observations[optimum.groups], solution.misfit
-    variance = (
-        1 if options.sigma else over_problem(weighted, assessment.inverse) / over_problem(counts, assessment.inverse)
-    )
+        saturated = xlogy(records.measured, records.measured) - records.measured - gammaln(records.measured + 1)
+        return totals(saturated) - squares / 2
+    counts, weighted, inverse = records.observations[optimum.groups], solution.misfit, assessment.inverse
+    variance = 1 if options.sigma else over_problem(weighted, inverse) / over_problem(counts, inverse)
     with np.errstate(all="ignore"):
-        stretch = totals(np.log(records.weights / (records.measured if noise.name == "log" else 1)))
-        return stretch - (counts * np.log(math.tau * variance) + weighted / variance) / 2
+        log_jacobian = totals(np.log(records.weights / (records.measured if noise.name == "log" else 1)))
+        return log_jacobian - (counts * np.log(math.tau * variance) + weighted / variance) / 2
 
 
 def _add_criteria(result: FitResult, parameters: int) -> None:
