@@ -1,9 +1,11 @@
 """The wall time of each command, from starting Python to its exit, on all cores.
 
-"Cold" has an empty cache, Numba's included, as just after installing. "Warm" is the same command again.
+"Cold" has an empty cache, as just after installing. "Warm" is the same command again. Arguments are regular expressions
+that choose among the commands, as in `python benchmarks/commands.py ^fit 40-states`.
 """
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -12,9 +14,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from common import SHARED, processor, show, timed
+from discovery_systems import CLASSIC, simulate
 
 EXAMPLES, DATA = Path(__file__).resolve().parents[1] / "examples", SHARED / "data"
 START = [sys.executable, "-c", "from tmpinn.cli.main import main; main()"]
+PREDATION = """
+equations = { x = "a*x - b*x*y", y = "c*x*y - d*y" }
+parameters = { a = [0.3, 3], b = [0.1, 2], c = [0.1, 2], d = [0.3, 3] }
+states = { x = [1, 10], y = [0.5, 5] }
+"""
 
 
 def chain(masses):
@@ -42,6 +50,15 @@ def commands():
         yield from (["export", model, "--format", name] for name in ("c", "casadi", "onnx", "stablehlo"))
     for name in ("lynx_hare", "boarding_school", "gasoil", "pinene", "theophylline", "cascaded_tanks") * DATA.is_dir():
         yield ["fit", DATA / f"{name}.toml", DATA / f"{name}.csv", *["--group", "subject"] * (name == "theophylline")]
+    if DATA.is_dir():
+        yield ["sample", DATA / "lynx_hare_bayes.toml", DATA / "lynx_hare.csv"]
+    for rows in 300, 3_000:
+        yield ["discover", f"{rows}-predation.csv", "--group", "run"]
+        yield from (
+            [name, "predation.toml", f"{rows}-predation.csv", "--group", "run", "--shared", "all"]
+            for name in ("fit", "sample")
+        )
+    yield ["export", "swingup", "--format", "controller"]
     for model in "swingup", "epidemic", EXAMPLES / "cartpole.toml":
         yield ["control", model]
     yield ["control", "swingup", "--episodes", "100"]
@@ -56,11 +73,18 @@ def main():
         for size in 2, 20:
             Path(folder, f"{2 * size}-states.toml").write_text(chain(size))
             pulse(100 * size).to_csv(Path(folder, f"{100 * size}-rows.csv"), index=False)
+            runs = simulate(*CLASSIC["Lotka-Volterra"], noise=0.15, rows=75 * size)
+            runs.to_csv(Path(folder, f"{150 * size}-predation.csv"), index=False)
+        Path(folder, "predation.toml").write_text(PREDATION)
         for number, command in enumerate(commands()):
-            caches = dict.fromkeys(("TMPINN_CACHE", "NUMBA_CACHE_DIR"), f"{folder}/cache{number}")
-            options = {"cwd": folder, "env": os.environ | caches, "check": True, "capture_output": True}
+            label = " ".join(Path(word).name for word in command)
+            if not any(re.search(pattern, label) for pattern in sys.argv[1:] or [""]):
+                continue
+            environment = os.environ | {"TMPINN_CACHE": f"{folder}/cache{number}"}
+            options = {"cwd": folder, "env": environment, "check": True, "capture_output": True}
             times = [timed(subprocess.run, [*START, *command], **options)[1] for _ in range(2)]
-            rows.append([f"`{' '.join(Path(word).name for word in command)}`", *(f"{spent:.1f}" for spent in times)])
+            rows.append([f"`{label}`", *(f"{spent:.1f}" for spent in times)])
+            print(*rows[-1], file=sys.stderr)
     show(processor(), ["tmpinn ...", "Cold, s", "Warm, s"], rows)
 
 
