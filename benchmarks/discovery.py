@@ -4,6 +4,7 @@ Each system has two runs of 150 rows, and both sides get the polynomials up to d
 of its settings is, so it has the advantage of knowing the answer. tmpinn has no setting.
 """
 
+import sys
 import warnings
 
 from common import SHARED, chosen_parts, pin_to_one_core, show, show_targets, timed
@@ -70,6 +71,7 @@ def compare(title, systems):
             right = monomials(result.equations) == truth
             ours, silent = ours + right, silent + (result.decided and not right)
             theirs.append(methods_that_find(truth, data))
+            print(f"{name} at {noise:.0%}: {right}, and PySINDy {sorted(theirs[-1])}", file=sys.stderr)
             if not right:
                 misses.append([name, f"{noise:.0%}", "decided" if result.decided else "undecided", bool(theirs[-1])])
         counts = [sum(method in found for found in theirs) for method in ("differences", "weak")]

@@ -20,7 +20,10 @@ def command(
     model: Annotated[str | None, option("Equations to keep. The result adds what they lack.", "MODEL")] = None,
     group: Annotated[str | None, option("The column that tells the runs apart.", "COLUMN")] = None,
     degree: Annotated[int, typer.Option(help="The highest degree of the polynomial terms.")] = 3,
-    term: Annotated[list[str] | None, option("One more candidate, such as sin(x).", "FORMULA")] = None,
+    term: Annotated[
+        list[str] | None,
+        typer.Option("--term", "--terms", help="One more candidate, such as sin(x).", metavar="FORMULA"),
+    ] = None,
     state: Annotated[list[str] | None, option("A column that is a state. By default, all are.", "NAME")] = None,
     input: Annotated[list[str] | None, option("A column that is an input.", "NAME")] = None,
     between: Annotated[str, option("Inputs between rows: hold (the default) or linear.", "KIND")] = "hold",

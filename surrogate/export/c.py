@@ -116,8 +116,8 @@ class _Library:
             at_end, programs = f"t == {self.dialect.literal(self.end)}", programs | shortcuts
             value = [braced(f"if ({at_end})", [*end_value, "return;"]), *value]
             jacobians = [braced(f"if ({at_end} && !dx_dt)", [*end_jacobians, "return;"]), *jacobians]
-        # No entry has a workspace, so their first argument, the memory, is a null pointer.
         module = Module(Workspace(), **{key: _entry(program) for key, program in programs.items()})
+        assert not module.size, "the entries are called with a null pointer for their memory"
         outside = f"if (!(in[i] >= {name}_low[i] && in[i] <= {name}_high[i])) return i + 1;"
         bodies = {
             "check": [*packed, braced(f"for (int i = 0; i < {count}; ++i)", [outside]), "return 0;"],
