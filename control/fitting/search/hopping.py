@@ -41,8 +41,9 @@ _DESCENT = {"damping": 10.0, "scaling": 0.0}
 # be to run its last leg.
 _ALIKE, _LEVEL, _NEAR = 2e-3, 0.03, 0.2
 # The search ends when this many starts, and as many as led to the best, have not bettered it. The first holds if a
-# good share of the fresh starts have confirmed it, and the last if its residuals still follow a pattern.
-_PATIENCE_IF_CONFIRMED, _PATIENCE, _PATIENCE_IF_PATTERNED = 72, 264, 1_500
+# good share of the fresh starts have confirmed it, and the last if none has come near it or its residuals still
+# follow a pattern.
+_PATIENCE_IF_CONFIRMED, _PATIENCE, _PATIENCE_IF_HARD = 72, 264, 1_500
 _FEW_CONFIRMATIONS, _CONFIRMING_SHARE = 4, 0.05
 # A minimum that leaves this share of the variation in the data counts as confirmed.
 _NOTHING_LEFT = 1e-6
@@ -92,7 +93,9 @@ def hop(plan: Plan) -> Minima:
         confirmations = (fresh_costs < _bar(elite, _ALIKE)).sum()
         if confirmations >= max(_FEW_CONFIRMATIONS, _CONFIRMING_SHARE * len(fresh_costs)):
             patience = _PATIENCE_IF_CONFIRMED
-        if not plan.starts and (spent - improved_at >= max(patience, improved_at) or state.work() > _BUDGET):
+        is_remote = patience == _PATIENCE and not (fresh_costs < _bar(elite, _NEAR)).any()
+        waited = spent - improved_at >= max(_PATIENCE_IF_HARD if is_remote else patience, improved_at)
+        if not plan.starts and (waited or state.work() > _BUDGET):
             break
     runners_up = elite.take(elite.within(_NEAR / 2) & (elite.ranks() > 0))
     return state.finish(np.vstack([ties.solution.values, runners_up.solution.values[:_RUNNERS_UP]]))
@@ -101,7 +104,7 @@ def hop(plan: Plan) -> Minima:
 def _patience(problem: Problem, best: Minima) -> int:
     if unexplained(problem, best).max() < _NOTHING_LEFT:
         return _PATIENCE_IF_CONFIRMED
-    return _PATIENCE_IF_PATTERNED if is_patterned(problem, best).any() else _PATIENCE
+    return _PATIENCE_IF_HARD if is_patterned(problem, best).any() else _PATIENCE
 
 
 def _bar(elite: Minima, share: float) -> float:
