@@ -1,6 +1,5 @@
 """The cost of a flow map: the surrogate beside other libraries, set to be just as accurate, on one core.
 
-    training   time, size and error of the default method on the nine systems
     mild       end points and gradients on the nine systems
     stiff      end points on two stiff systems
     sizes      batches of 1 to a million; end points, trajectories and Jacobians; when training has paid
@@ -12,7 +11,6 @@ Needs casadi, diffrax and heyoka: pip install ".[benchmarks]"
 
 import functools
 import os
-import resource
 
 import common
 
@@ -60,25 +58,6 @@ def show_times(title, columns):
 
 def ratios(columns, peer, ours="Surrogate, native"):
     return [times[peer] / times[ours] for times in columns.values()]
-
-
-def training():
-    subjects, rows = [case(name) for name in NINE + STIFF], []
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    for subject in subjects:
-        found = subject.phi.check()
-        size = [found.get(key) for key in ("steps", "stages", "end_stages")]
-        errors = [f"{found[key]:.1e}" for key in ("error", "worst", "mae")]
-        gradient = f"{max(group['error'] for group in found['gradient_error'].values()):.2%}"
-        coverage = f"{found['estimate']['coverage']:.1%}"
-        rows.append(
-            [found["model"], subject.training_seconds, *size, *errors, found["network_gain"], gradient, coverage]
-        )
-    header = "System|Seconds|Steps|Stages|End stages|Error|Worst|MAE|Network's gain|Gradient error|Estimate covers"
-    show(f"Training from an empty cache; peak memory {peak:.0f} MB", header.split("|"), rows)
-    nine = rows[: len(NINE)]
-    gain, slowest = geometric_mean(row[8] for row in nine), max(row[1] for row in nine)
-    show_targets([["Network's gain", gain, 5], ["15 s / the slowest training", 15 / slowest, 1]])
 
 
 def mild():
@@ -144,5 +123,5 @@ def curves():
 
 
 if __name__ == "__main__":
-    for part in common.chosen_parts({f.__name__: f for f in (training, mild, stiff, sizes, curves)}, __doc__):
+    for part in common.chosen_parts({f.__name__: f for f in (mild, stiff, sizes, curves)}, __doc__):
         part()

@@ -28,10 +28,12 @@ from tmpinn.surrogate.support.cache import cached
 from tmpinn.surrogate.symbolic.graph import Function, variable
 from tmpinn.surrogate.training.designs import cost_of
 
-ROWS, POINTS, MOST_STEPS = 4_096, 20, 2_000
+ROWS, POINTS = 4_096, 20
+# With more fixed steps than this, Solver is far faster on the stiff systems.
+MOST_STEPS = 256
 # A rival with this many times the operations of the leanest is not timed.
 CONTENDING = 1.4
-TOLERANCES = [10 ** (-k / 2) for k in range(2, 21)]
+TOLERANCES = [10 ** (-k / 4) for k in range(4, 36)]
 
 
 class Case:
@@ -69,9 +71,10 @@ class Case:
             step, cost = Function([*dynamics.field.inputs, h], nodes).on_arrays, cost_of(dynamics, nodes)
             most = int(min([MOST_STEPS, *(CONTENDING * total / cost for _, total in found.values())]))
             meets, high = functools.partial(self._meets, step, path, allowed), 1
-            while high < 2 * most and not meets(high):
+            while not (met := meets(high)) and high < most:
                 high *= 2
-            if (steps := bisect.bisect_left(range(high), True, high // 2 + 1, key=meets) if high > 1 else 1) <= most:
+            if met:
+                steps = bisect.bisect_left(range(high), True, min(high // 2 + 1, high), key=meets)
                 found[name] = steps, steps * cost
         least = min((total for _, total in found.values()), default=0)
         return {name: steps for name, (steps, total) in found.items() if total <= CONTENDING * least}
@@ -95,9 +98,9 @@ class Case:
 
         def loosest():
             allowed = self.error_of(self.phi)
-            return next((rtol for rtol in TOLERANCES if self.error_of(at(rtol)) <= allowed), TOLERANCES[-1])
+            return TOLERANCES[bisect.bisect_left(TOLERANCES[:-1], True, key=lambda r: self.error_of(at(r)) <= allowed)]
 
-        return at(self.remembered("solver", loosest))
+        return at(self.remembered("rtol", loosest))
 
     def call(self, flow, job, rows=None):
         fast, arguments = flow.compile(), as_call(rows or self.single)
