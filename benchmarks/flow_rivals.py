@@ -33,7 +33,7 @@ ROWS, POINTS = 4_096, 20
 MOST_STEPS = 256
 # A rival with this many times the operations of the leanest is not timed.
 CONTENDING = 1.4
-TOLERANCES = [10 ** (-k / 4) for k in range(4, 36)]
+TOLERANCES = [10 ** (-k / 2) for k in range(2, 21)]
 
 
 class Case:
@@ -98,9 +98,12 @@ class Case:
 
         def loosest():
             allowed = self.error_of(self.phi)
-            return TOLERANCES[bisect.bisect_left(TOLERANCES[:-1], True, key=lambda r: self.error_of(at(r)) <= allowed)]
+            # The error does not fall steadily with rtol, so a bisection could miss a loose one that serves.
+            found = next((rtol for rtol in TOLERANCES if self.error_of(at(rtol)) <= allowed), TOLERANCES[-1])
+            looser = found * 10**0.25
+            return looser if self.error_of(at(looser)) <= allowed else found
 
-        return at(self.remembered("rtol", loosest))
+        return at(self.remembered("loosest rtol", loosest))
 
     def call(self, flow, job, rows=None):
         fast, arguments = flow.compile(), as_call(rows or self.single)

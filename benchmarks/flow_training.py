@@ -1,7 +1,7 @@
 """The default method on the paper's nine systems, on one core.
 
-    seconds    the time to train from an empty cache, with the size and the error of the result
-    accuracy   what `check` finds
+seconds    the time to train from an empty cache, with the size and the error of the result
+accuracy   what `check` finds
 """
 
 import resource

@@ -46,7 +46,8 @@ class Stepper:
         """From the end of the current step to the start of the next."""
         before = [x + centre for x, centre in zip(end, self.centres, strict=True)]
         rows = zip(end, before, self.mesh.landing(before), self.centres, strict=True)
-        return [x + (new - old) if centre and new is not old else x if centre else new for x, old, new, centre in rows]
+        # A centred state takes only the change, so that a step with no event adds no rounding.
+        return [x + (new - old) if centre else new for x, old, new, centre in rows]
 
     def expansion(self, point: Sequence[Node]) -> Vector:
         """Of the current step, for the times within it."""

@@ -75,8 +75,8 @@ def _fault(phi: Surrogate, report: Report, errors: np.ndarray, doubt: float, val
         peaks = validation.peaks
         values = [
             f"{name} = {value:.4g}"
-            for group, row in take(peaks.rows, peaks.errors.argmax()).items()
-            for name, value in zip(phi.domain.ranges[group], row, strict=True)
+            for group, row in take(peaks.rows, peaks.errors.argmax(keepdims=True)).items()
+            for name, value in zip(phi.domain.ranges[group], row[0], strict=True)
         ]
         cause = " This file was trained with no search for its worst case." * (stored.worst_float32 is None)
         return (

@@ -68,7 +68,7 @@ def _sides(dynamics: Dynamics) -> list[Node]:
     """For each comparison or floor that moves with the state, a whole number that changes across its surface."""
     order = ordered(dynamics.rates)
     moving = dependents(order, dynamics.x)
-    sides = [if_less(*n.args[:2], 1, 0) for n in order if n.op == "less" and not moving.isdisjoint(n.args[:2])]
+    sides = [if_less(n.args[0], n.args[1], 1, 0) for n in order if n.op == "less" and not moving.isdisjoint(n.args[:2])]
     sides += [node for node in order if node.op == "floor" and node in moving]
     # An angle from atan2 jumps where its first argument changes sign.
     sides += [if_less(node.args[0], 0, 1, 0) for node in order if node.op == "atan2" and node in moving]

@@ -57,7 +57,7 @@ def _moved(
     chosen = rng.random(shape) < 1.5 / shape[2]
     chosen |= rng.integers(shape[2], size=once) == np.arange(shape[2])
     noise = chosen * rng.standard_normal(shape)
-    linear = noise * (high - low) * np.exp(rng.uniform(*np.log(_REACH), once))
+    linear = noise * (high - low) * np.exp(rng.uniform(np.log(_REACH[0]), np.log(_REACH[1]), once))
     # Trouble often lies very near an edge, as where a state or a divisor is tiny.
     nearest = np.where(points - low < high - points, low, high)
     scaled = (points - nearest) * np.expm1(1.5 * noise)

@@ -54,8 +54,9 @@ class Family:
         self.base, self.implicit = pattern.base, pattern.base == "rosenbrock"
         self.stages = len(pattern.network.weights) if isinstance(pattern, StageModel) else 0
         depth = self.stages or pattern.order
-        # The error falls as this power of the resolution.
-        self.slope = min(self.stages, 6) or pattern.order + 1 if pilot.is_smooth and not self.implicit else 2.5
+        # The error falls as this power of the resolution. Kinks and stiffness lower any order.
+        order = min(self.stages, 6) if self.stages else pattern.order + 1
+        self.slope = order if pilot.is_smooth and not self.implicit else 2.5
         time_constants = 0 if self.implicit else pilot.mean_rate * pilot.horizon
         self.coarsest = max(1, int(time_constants / (1 + _STABLE_PER_STAGE * depth)))
         # Each stage or order covers about 0.2 time constants at the usual tol, until only stability matters.
@@ -63,19 +64,26 @@ class Family:
         self.first_guess = 6 if self.implicit else max(self.coarsest, round(usual))
 
     def scheme(self, resolution: int) -> PolynomialScheme:
-        step = self.pilot.horizon / resolution
+        """Its last step ends at the horizon."""
+        horizon = self.pilot.horizon
         if not self.grading:
-            return self.pattern.model_copy(update={"step": step})
-        coarseness = min(self.grading / resolution, 4)
-        first = min(coarseness / 2 / self.pilot.peak_rate, step)
-        return self.pattern.model_copy(update={"step": step, "first_step": first, "growth": 1 + coarseness})
+            return self.pattern.model_copy(update={"step": horizon / resolution})
+        first, growth = self._ramp(resolution, self.grading)
+        scheme = self.pattern.model_copy(update={"step": horizon / resolution, "first_step": first, "growth": growth})
+        shrink = horizon / sum(scheme.mesh(horizon))
+        return scheme.model_copy(update={"step": shrink * scheme.step, "first_step": shrink * first})
+
+    def _ramp(self, resolution: int, grading: float) -> tuple[float, float]:
+        """The first step and the growth. Both get finer with the resolution."""
+        coarseness = min(grading / resolution, 4)
+        return min(coarseness / 2 / self.pilot.peak_rate, self.pilot.horizon / resolution), 1 + coarseness
 
     def count(self, resolution: int) -> int:
         """About the number of steps."""
         ramp = 0
         if self.grading:
-            scheme = self.scheme(resolution)
-            ramp = round(math.log(scheme.step / (scheme.first_step or scheme.step), scheme.growth))
+            first, growth = self._ramp(resolution, self.grading)
+            ramp = round(math.log(self.pilot.horizon / resolution / first, growth))
         return resolution + ramp * max(1, self.pilot.stretches - 2) + self.pilot.stretches // 2
 
     def cost(self, resolution: int) -> float:
