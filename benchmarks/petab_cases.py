@@ -35,7 +35,7 @@ def arguments(description, parts):
     parser.add_argument("folder", type=Path, help="where compiled models and results are kept")
     parser.add_argument("part", choices=parts)
     parser.add_argument("--only", nargs="+", choices=NOMINAL, default=list(NOMINAL)[:7])
-    parser.add_argument("--seconds", type=float, default=60, help="the peer's CPU time for each problem")
+    parser.add_argument("--seconds", type=float, default=60, help="CPU time for the peer's starts, or one of our fits")
     parser.add_argument("--seeds", type=int, default=3, help="our fits of each problem")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)

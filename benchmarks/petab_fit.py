@@ -7,6 +7,7 @@ Compilation is left out on both sides, so run each part twice: the first run fil
 
 import functools
 import time
+from unittest import mock
 
 from common import geometric_mean, pin_to_one_core, seconds, show, show_targets
 from petab_cases import BEST, MARGIN, arguments, problem_file, recalled, remember
@@ -17,6 +18,7 @@ import numpy as np
 
 from tmpinn.control import fit, load_petab
 from tmpinn.control.fitting.options import FitOptions
+from tmpinn.control.fitting.search.watch import Watch
 from tmpinn.control.fitting.solvers import on_solver
 from tmpinn.control.fitting.study import prepare
 
@@ -34,13 +36,31 @@ def gradient(name, options):
     return {"gradient": min(times)}
 
 
+class Stopped(Exception):
+    """Ends a fit, with whether it has arrived."""
+
+
 def search(name, options):
-    """The time is that of whole fits, with their error bars, for each that arrives."""
-    petab, values, began = load_petab(problem_file(name)), [], time.process_time()
-    for seed in range(options.seeds):
-        values.append(-fit(petab, seed=seed, progress=False).log_likelihood)
-    arrived = sum(value <= BEST[name] + MARGIN for value in values)
-    return {"fits": len(values), "arrived": arrived, "seconds": time.process_time() - began, "best": min(values)}
+    """Each fit runs until its search first sees the best known value, or for as long as the budget lasts."""
+    petab = load_petab(problem_file(name))
+
+    def run(seed, budget):
+        def watch(_, costs=None):
+            arrived = costs is not None and (costs / 2 <= BEST[name] + MARGIN).any()
+            if arrived or time.process_time() - began > budget:
+                raise Stopped(arrived)
+
+        began = time.process_time()
+        try:
+            with mock.patch.object(Watch, "__call__", watch):
+                arrived = -fit(petab, seed=seed, progress=False).log_likelihood <= BEST[name] + MARGIN
+        except Stopped as stopped:
+            [arrived] = stopped.args
+        return bool(arrived), time.process_time() - began
+
+    run(0, 60)  # loads the compiled code
+    runs = [run(seed, options.seconds) for seed in range(options.seeds)]
+    return {"fits": len(runs), "arrived": sum(run[0] for run in runs), "seconds": sum(run[1] for run in runs)}
 
 
 def report(options):
@@ -58,8 +78,8 @@ def report(options):
             # A side that never arrived needs more than all the time that it had.
             spent = a["seconds"] / max(a["arrived"], 1), b["seconds"] / max(b["arrived"], 1)
             counts = f"{a['arrived']} of {a['fits']}", f"{b['arrived']} of {b['starts']}"
-            searches.append([name, f"{a['best']:.3f}", counts[0], spent[0], counts[1], spent[1], spent[1] / spent[0]])
-    header = ["Problem", "Our best", "Our fits that arrive", "s each", "Its starts that arrive", "s each", "Ratio"]
+            searches.append([name, counts[0], spent[0], counts[1], spent[1], spent[1] / spent[0]])
+    header = ["Problem", "Our fits that arrive", "s each", "Its starts that arrive", "s each", "Ratio"]
     show("Time to the best known value", header, searches)
     rows = {"Objective with gradient": gradients, "Time to the best known value": searches}
     show_targets([[title, geometric_mean(row[-1] for row in table), 5] for title, table in rows.items() if table])

@@ -72,9 +72,8 @@ class Conditions:
         varying = set(changed) if self._network.events or any(name not in parameters for name in read) else set()
         # An initial assignment is made once, whatever becomes of the quantities that it reads.
         changed = {target for target in changed if not self._is_steady(target)}
-        return varying | {
-            name for name in self._network.initial if changed and changed & self._network.starts_from(name)
-        }
+        assigned = [name for name in self._network.initial if changed and name not in parameters]
+        return varying | {name for name in assigned if changed & self._network.starts_from(name)}
 
     def _is_steady(self, target: str) -> bool:
         held = self._held(target)
