@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -9,11 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..support.errors import InputError, shorten
-from ..symbolic.graph import ordered
+from ..symbolic.graph import Scalar, if_less, ordered
 from ..symbolic.program import Program
 
 if TYPE_CHECKING:
     from ..learned.surrogate import Surrogate
+
+_LONGEST = 1e38
 
 
 def argument_groups(phi: Surrogate, clock: bool) -> list[str]:
@@ -68,7 +71,12 @@ def exported_program(phi: Surrogate, clock: bool, t: float | None = None) -> Pro
     program = phi.program() if t is None else phi.program_at(t)
     groups = argument_groups(phi, clock)
     if "start" not in groups:
-        program = program.substituted(dict.fromkeys(program.inputs["start"], phi.system.t0))
+        start: Scalar = phi.system.t0
+        if phi.scheme.stretches:
+            # Switches compare clocks within the rounding of the exported type. A constant clock would fold those
+            # comparisons here, in float64, and a float32 export would then miss its events.
+            start = if_less(program.inputs["t"][0], _LONGEST, start, math.nan)
+        program = program.substituted(dict.fromkeys(program.inputs["start"], start))
     return replace(program, inputs={group: program.inputs[group] for group in groups})
 
 

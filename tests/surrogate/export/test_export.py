@@ -143,7 +143,10 @@ def test_every_format_follows_doses_and_a_switch_at_a_time_that_is_a_parameter(t
     exact = 2 * np.exp(-t) + (t >= 0.5) * np.exp(0.5 - t) + np.where(t > 1.2, 3 * (1 - np.exp(1.2 - t)), 0)
     library, function = Library(phi, tmp_path, clock=False), to_casadi(phi)
     rows = {"x0": np.full((6, 1), 2, "f4"), "theta": np.full((6, 1), 1.2, "f4"), "t": np.float32(t)}
+    (tmp_path / "single").mkdir()
+    single = Library(phi, tmp_path / "single", np.float32, clock=False)
     found = {
+        "c in float32": [single("step", {"x0": [2], "theta": [1.2], "t": time})[1] for time in t],
         "c": [library("step", {"x0": [2], "theta": [1.2], "t": time})[1] for time in t],
         "casadi": [function(2, 1.2, time).full() for time in t],
         "onnx": runtime.InferenceSession(to_onnx(phi).SerializeToString()).run(None, rows),

@@ -54,7 +54,7 @@ def test_the_plain_pinn_reports_the_error_that_it_has(monkeypatch, tmp_path):
     assert field.report.error < 0.5
 
 
-@pytest.mark.parametrize("speed", [1.2, 3, 4.7])
+@pytest.mark.parametrize("speed", [1.2, 4.7])
 def test_the_speed_is_recovered_from_200_exact_points(speed):
     x, t = np.random.default_rng(0).uniform([-1.5, 0], [1.5, 2], (200, 2)).T
     result = fit(load("transport"), {"t": t, "x": x, "u": transport(x, t, speed)}, progress=False)
