@@ -50,6 +50,12 @@ class ActuatorSearch:
         self.offsets[...] = 0
         self._misfits[:] = self._count.value = 0
 
+    def favour(self, candidate: Index) -> None:
+        """Starts afresh, with a lead for a candidate that is known to be good. One surprise cannot undo it."""
+        self.reset()
+        self._misfits[:] = 2 * GATE
+        self._misfits[candidate] = 0
+
     def skip(self) -> None:
         """In place of `update`, for a period that the model alone predicted exactly, with no actuator."""
         task, sent = self._window.model.plant.task, self._history.sent[:, 0]

@@ -172,6 +172,10 @@ class FilterBank:
         scores[:] -= largest(scores)
         scores[BIAS] = maximum(scores[BIAS], _FALLBACK_SCORE)
         scores[:] = each(lambda score: (score > _LOST_SCORE).choose(score, -math.inf), scores)
+        # While the learning filter explains the error, a delay that helps the bias filter is only a stand-in for it.
+        with when(self.choice.equals(LEARNING) & (scores[BIAS] < _FALLBACK_SCORE + 0.5)):
+            self.filters[BIAS].actuator.value = actuator = self.filters[LEARNING].actuator.value
+            self._search.favour(as_index(actuator))
         with when(was_nominal & (self.choice > NOMINAL) & (scores[LEARNING] < _FALLBACK_SCORE)):
             self._start_over(LEARNING)
 

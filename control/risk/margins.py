@@ -5,6 +5,7 @@ The standard deviation is that of the closed loop: given the observations that w
 
 import math
 
+from ...surrogate.symbolic.calculus import jacobian
 from ...surrogate.symbolic.graph import Condition, Node, maximum, minimum
 from ...surrogate.symbolic.procedure import (
     Index,
@@ -48,7 +49,11 @@ class Margins:
         self._outlook, self._planner, self._kalman = outlook, outlook.planner, outlook.bank.kalman
         self.widest, self._slack_then = work.array("widest", outlook.count), work.array("slack_then", outlook.count)
         self._widest_if_right = work.array("widest_if_right", outlook.count)
-        self._variance_then = work.array("variance_then")
+        self._variance_then, self._certain_then = work.array("variance_then"), work.array("certain_then")
+        # The margin of a curved constraint changes along the path with its slope, and so goes out of date.
+        plant = outlook.model.plant
+        slopes = jacobian(plant.constraints, plant.task.states)
+        self._slight = [_SLIGHT * all(slope.op == "const" for slope in row) for row in slopes]
         self._wanted = work.array("wanted_margins", outlook.stages, 2, outlook.count)
 
     def reset(self) -> None:
@@ -57,16 +62,10 @@ class Margins:
     @procedure
     def may_matter(self) -> Condition:
         """False where a new forecast would be wasted: the plan is far from every constraint, or all is certain."""
-        matters = local(self._state_variance() > _WORSE * self._variance_then.value)
-        bank = self._outlook.bank
-        # While a parameter is unknown, even a slight margin may grow at once with a plan that depends on it.
-        unknown = each(
-            lambda variance, settled: variance > settled,
-            self._outlook.start_covariance.diagonal(),
-            bank.filters.settled,
-        )
-        is_certain = bank.choice.equals(NOMINAL) & (largest(unknown) < 0.5)
-        with loop(self._outlook.count) as c, when(~(is_certain & (self._widest_if_right[c] < _SLIGHT))):
+        variance, then = self._state_variance(), self._variance_then.value
+        matters = local(variance > _WORSE * then)
+        is_certain = self._is_certain() & (self._certain_then.value > 0) & (_WORSE * variance >= then)
+        with loop(self._outlook.count) as c, when(~(is_certain & (self._widest_if_right[c] < table(self._slight)[c]))):
             slack = self._slack(c)
             is_far = (slack > _FAR * self.widest[c] + _NEAR) & (_WORSE * slack > self._slack_then[c])
             matters.value = is_far.choose(matters.value, 1)
@@ -91,7 +90,7 @@ class Margins:
         """Works out the margins for the planner's present plan."""
         self._outlook.follow_plan()
         self._follow_covariance()
-        self._variance_then.value = self._state_variance()
+        self._variance_then.value, self._certain_then.value = self._state_variance(), self._is_certain()
         with loop(self._outlook.count) as c:
             self.widest[c], self._slack_then[c] = largest(self._wanted[:, :, c]), self._slack(c)
         with when(self._outlook.bank.choice.equals(NOMINAL)):
@@ -131,6 +130,12 @@ class Margins:
             )
             pull_back(model, k, width, slopes)
         return variance.value + outlook.variance(slopes, width)
+
+    def _is_certain(self) -> Condition:
+        """While a parameter is unknown, even a slight margin may grow at once with a plan that depends on it."""
+        bank, variances = self._outlook.bank, self._outlook.start_covariance.diagonal()
+        unknown = each(lambda variance, settled: variance > settled, variances, bank.filters.settled)
+        return bank.choice.equals(NOMINAL) & (largest(unknown) < 0.5)
 
     def _lag(self) -> Node:
         return _REACTION + smallest(self._planner.arrival) + self._outlook.bank.delay("look_ahead")
