@@ -42,6 +42,8 @@ _SIMPLICITY = (0.1, 0.0, 0.0)
 _LEAD = 1.0
 # The learning filter explains the error while its noise level is below this, or below this share of the bias filter's.
 _EXPLAINED_LEVEL, _EXPLAINED_SHARE = 1e-3, 0.1
+# Once chosen, it may fail that test for this many periods in a row, as it does after any kick.
+_GRACE = 4
 # A sensor with no stated noise is still trusted only to this share of its output's typical size.
 _LEAST_NOISE = 1e-5
 
@@ -66,7 +68,7 @@ class FilterBank:
         self.sensors = SensorCheck(work, self.kalman, self._is_exact, plant.scales.outputs)
         self._search = ActuatorSearch(work, window, self.filters.widths[Hypothesis.BIAS])
         self.scores, self.chosen = work.array("scores", len(Hypothesis)), work.array("chosen")
-        self._bias_rests = work.array("bias_rests")
+        self._bias_rests, self._failures = work.array("bias_rests"), work.array("failures")
         self.estimate = work.array("estimate", sizes.estimated)
         self.standard_errors = work.array("standard_errors", sizes.modelled)
         # Of the chosen filter, as in its `Track`.
@@ -91,7 +93,7 @@ class FilterBank:
     @procedure
     def reset(self) -> None:
         self.window.row.value = self.window.steps.value = self.chosen.value = self._bias_rests.value = 0
-        self.scores[:] = table(_FIRST_SCORES)
+        self.scores[:], self._failures.value = table(_FIRST_SCORES), 0
         self.sensors.reset()
         self._search.reset()
         with loop(len(Hypothesis)) as hypothesis:
@@ -163,7 +165,9 @@ class FilterBank:
         scores, was_nominal = self.scores, self.choice.equals(NOMINAL)
         bias, learning = (self.filters[hypothesis].belief.level.value for hypothesis in (BIAS, LEARNING))
         # Gains that merely predict the next reading better can still make the loop swing. They must explain the error.
-        with when(learning > maximum(_EXPLAINED_LEVEL, _EXPLAINED_SHARE * bias)):
+        fails = learning > maximum(_EXPLAINED_LEVEL, _EXPLAINED_SHARE * bias)
+        self._failures.value = failures = fails.choose(self._failures.value + 1, 0)
+        with when(failures > self.choice.equals(LEARNING).choose(_GRACE, 0)):
             scores[LEARNING] = minimum(scores[LEARNING], scores[BIAS] - 2 * _LEAD)
         with when(self._bias_rests.value):
             scores[BIAS] = scores[NOMINAL] + _FALLBACK_SCORE
