@@ -21,6 +21,8 @@ _MOST_ROUNDS = 8
 _CARRIED = 3
 # The first pieces span about one swing of the liveliest state, which takes a spline this many knots.
 _KNOTS_IN_A_PIECE, _SHORTEST_PIECE = 4, 7
+# Smooth data may be unstable all the same: from a start just below zero, a right epidemic blows up within a long piece.
+_FEWEST_PIECES = 8
 # Joining pieces removes starting values, and raises chi-square by about 1 for each. A rise beyond that by this many
 # standard deviations shows that the models cannot follow the longer pieces, as with chaos or a disturbed system.
 _SURPRISE = 5
@@ -38,7 +40,8 @@ class Outcome(NamedTuple):
 
 def ladder(offsets: np.ndarray, rows_per_knot: float) -> list[np.ndarray]:
     """Ways to cut the runs into pieces, each twice as long as the one before. The last leaves the runs whole."""
-    lengths, shortest = np.diff(offsets), max(_KNOTS_IN_A_PIECE * rows_per_knot, _SHORTEST_PIECE)
+    lengths = np.diff(offsets)
+    shortest = np.maximum(np.minimum(_KNOTS_IN_A_PIECE * rows_per_knot, lengths / _FEWEST_PIECES), _SHORTEST_PIECE)
     halvings = np.maximum(np.log2(lengths / shortest), 0).astype(int)
     rungs = []
     for level in range(halvings.max() + 1):
