@@ -47,8 +47,8 @@ class Parameter:
         from scipy import stats
 
         family, arguments = self.prior or ("loguniform" if self.logarithmic else "uniform", (self.low, self.high))
-        name, *arguments = _SCIPY[family](*arguments)
-        return getattr(stats, name)(*arguments)
+        name, *shape = _SCIPY[family](*arguments)
+        return getattr(stats, name)(*shape)
 
     def log_prior(self, value: float) -> float:
         prior = self.distribution()
