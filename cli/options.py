@@ -20,7 +20,7 @@ def option(help: str, metavar: str, **limits: Any) -> Any:
 
 def assignments(flag: str, texts: Iterable[str] | None) -> dict[str, str]:
     """Reads repeated `NAME=VALUE` options."""
-    pairs = {}
+    pairs: dict[str, str] = {}
     for text in texts or ():
         name, sign, value = text.partition("=")
         if not (name.strip() and sign and value.strip()):

@@ -75,11 +75,12 @@ def _controller(
 ) -> dict[str, Any]:
     from ...control.export import export_controller
     from ...control.prior import load_prior
+    from ...surrogate.model.system import System
     from ...surrogate.model.task import task_of
 
     loaded = load_odes(model)
     # A model with no task is refused before it is trained.
-    task_of(getattr(loaded, "system", loaded))
+    task_of(loaded if isinstance(loaded, System) else loaded.system)
     belief = load_prior(prior, group) if prior else None
     files = export_controller(flow_or_solver(loaded, _CONTROLLER_RTOL), output, known=known, prior=belief)
     return {"files": list(map(str, files))}

@@ -121,7 +121,7 @@ def discover(
 
 def _on_solver(problem: Problem, stiff: bool) -> Problem:
     """A state that is far below its usual size is lost in the noise, so it need not be followed to `_RTOL`."""
-    stages = on_solver(problem, _RTOL, _MOST_STEPS, stiff).stages
+    stages: Any = on_solver(problem, _RTOL, _MOST_STEPS, stiff).stages
     return replace(problem, stages=[replace(stage, floor_share=0.1) for stage in stages])
 
 

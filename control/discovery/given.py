@@ -90,7 +90,7 @@ def _measuring_outputs(study: Study) -> list[int] | None:
     system, records = study.problem.system, study.problem.records
     if system.doses or system.delays or system.previous or system.events:
         return None
-    in_every_run = np.add.reduceat(np.isfinite(records.measured), records.offsets[:-1]).all(axis=0)
+    in_every_run = np.add.reduceat(np.isfinite(records.measured), records.offsets[:-1]).min(axis=0)
     measures = {system.output_nodes[name]: i for i, name in enumerate(study.problem.outputs) if in_every_run[i]}
     found = [measures[variable(state)] for state in system.states if variable(state) in measures]
     return found if len(found) == len(system.states) else None

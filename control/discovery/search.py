@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -59,13 +58,13 @@ def search(
         return None
     trials = trials.reweighted(found[0].fitted)
     first = accepted = latest = Outcome(trials, _improved(trials, trials.fit(_carried(trials, found)), tick))
-    for offsets, following in itertools.pairwise([*longer, None]):
+    for offsets in longer:
         trials = trials.cut(offsets)
         carried = _carried(trials, latest.candidates)
         if trials.amplification(next(iter(carried.values()))) > _MOST_AMPLIFICATION:
             break
         found = sorted(trials.fit(carried), key=_score)
-        if following is None or (found and _excess(Outcome(trials, found), first) > 0):
+        if offsets is longer[-1] or (found and _excess(Outcome(trials, found), first) > 0):
             found = _improved(trials, found, tick)
         latest = Outcome(trials, found)
         # Past twice the variance, longer pieces will not recover.

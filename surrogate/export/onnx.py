@@ -67,7 +67,7 @@ class _Builder:
             single = emit("Atan", emit("Cast", emit("Div", y, x), to=self.onnx.TensorProto.FLOAT))
             return emit("Where", emit("Equal", x, 0), upright, emit("Add", emit("Cast", single, to=self.element), turn))
 
-        direct = {
+        direct: dict[str, Any] = {
             **{name: functools.partial(emit, name.capitalize()) for name in (*ARITHMETIC, *ELEMENTARY, "erf")},
             "rsqrt": lambda x: emit("Div", 1, emit("Sqrt", x)),
             "inv0": lambda x: emit("Where", emit("Equal", x, 0), 0, emit("Div", 1, x)),
