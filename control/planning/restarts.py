@@ -33,6 +33,8 @@ _KEEPING_HEAD = 0.5
 _PATIENCE, _TRIAL_ITERATIONS = 3, 4
 # Two plans are alike if their costs differ by less than this share.
 _TIE = 2e-3
+# The range of the mean number of changes in a random start: from a single push to several swings.
+_CHANGES = 2, 10
 # A candidate is dropped if it leaves the flow map's ranges for this share of its stages more than the plan in use.
 _STRAYING = 0.25
 
@@ -143,10 +145,10 @@ class Restarts:
             sqp.rollout.follow()
 
     def _draw_commands(self, first: Index) -> None:
-        """Piecewise constant, with two to ten changes on average, and half of the values at a bound."""
+        """Piecewise constant, with half of the values at a bound."""
         form, uniform = self._sqp.form, self._generator.uniform
         commands = self._sqp.plan.path.points[:, len(form.state) :]
-        chance = (2 + 8 * uniform()) / form.stages
+        chance = (_CHANGES[0] + (_CHANGES[1] - _CHANGES[0]) * uniform()) / form.stages
         with loop(first, form.stages) as k:
             with when((uniform() < chance) | k.equals(first)), loop(len(form.commands)) as i:
                 share = minimum(maximum(2 * uniform() - 0.5, 0), 1)
