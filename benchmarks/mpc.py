@@ -30,7 +30,7 @@ from tmpinn.control.estimation import model_error
 from tmpinn.envs import ModelEnv
 from tmpinn.surrogate import Solver, System, train
 
-EPISODES, SLOW_EPISODES = 100, 2
+EPISODES, SLOW_EPISODES = 100, 10
 TIMES = ["Mean ms", "Median ms", "99% ms"]
 
 
@@ -97,6 +97,7 @@ def pendulum():
     runs["tmpinn, no terminal cost"] = by_agent(env, plain, known=known)
     for name, horizon, episodes in (
         ("fatrop-jit+multi", 40, EPISODES),
+        ("fatrop-jit", 40, EPISODES),
         ("dompc", 30, SLOW_EPISODES),
     ):
         runs[name] = by_peer(env, peers_mpc.pendulum_controller(name, horizon), read, episodes)

@@ -31,7 +31,7 @@ from tmpinn.surrogate.symbolic.graph import ordered, substitute, variable
 
 TASKS = ["quadrotor", "kite", "car", "double_pendulum", "chain", "cstr", "bioreactor", "polymer"]
 PEERS = Path(__file__).with_name("mpc_peers.py")
-# The fastest of the sizes of condensed blocks that were tried, and the fewest RK4 steps that keep the return.
+# The number of condensed blocks, of RK4 steps in a period, and the constraints that are plain bounds on a state.
 ACADOS_OPTIONS = {
     "car": {"blocks": 5},
     "chain": {"blocks": 10, "substeps": 2, "state_bounds": [(i, -0.05, 100.0) for i in (1, 4, 7, 10)]},
