@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 # So many rows are simulated at once, so that a long table with many samples needs no more memory than its result.
 _BATCH_ROWS = 1_000_000
-_MOST_STEPS = 100_000
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Scenario:
         points = np.reshape([values[name] for name in names], (len(names), count)).T
         unknowns = Unknowns(names, points.min(axis=0), points.max(axis=0))
         problem = Problem(system, unknowns, self.dataset.outputs, noise_model(None), records)
-        problem = on_solver(problem, max_steps=_MOST_STEPS)
+        problem = on_solver(problem)
         states = [
             problem.simulate(part, np.zeros(len(part), int)).states.reshape(len(part), len(records.clock), -1)[:, rows]
             for part in np.array_split(points, min(count, 1 + count * len(records.clock) // _BATCH_ROWS))
