@@ -44,7 +44,7 @@ def _with_flags(command: Command, *sources: Callable[..., dict[str, Any]]) -> Co
         command(options=options, **arguments)
 
     added, parameters = [flag for own in flags.values() for flag in own.values()], []
-    for parameter in inspect.signature(command).parameters.values():
+    for parameter in inspect.signature(command, eval_str=True).parameters.values():
         parameters += added if parameter.name == "options" else [parameter]
     parameters = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in parameters]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
