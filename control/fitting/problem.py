@@ -175,7 +175,7 @@ class Problem:
             free=tuple(slot in free for slot in slots),
             unknowns=len(owners),
             linear=records.linear,
-            censored=tuple(records.censoring.any(axis=0).tolist()),
+            censored=tuple(map(bool, np.count_nonzero(records.censoring, axis=0))),
             infusions=infusions,
             settles=not np.isfinite(records.clock).all(),
             pulls=self.pulls,
@@ -270,9 +270,9 @@ class Problem:
         if key not in self._code:
             layout = self.layout if q else replace(self.layout, free=(True,) * len(self.layout.free))
             code = compiled(layout, self.stages[stage], *key[1:])
-            no_trace = np.empty(0), np.empty((0, m + len(self.system.states))), np.empty((0, m * q))
+            empty = np.empty(0), np.empty((0, m + len(self.system.states))), np.empty((0, m * q))
             course = *self._packed, self._pull, self.meter.work, self.members
-            self._code[key] = code.bind("shoot", code.memory(), *course), no_trace
+            self._code[key] = code.bind("shoot", code.memory(), *course), empty
         (shoot, no_trace), sums = self._code[key], np.zeros((len(values), 2 + q + q * q))
         shoot(values, firsts, gains, sums, *(trace or no_trace))
         self.meter.runs[stage] += len(values)

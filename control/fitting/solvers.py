@@ -45,10 +45,10 @@ def on_solver(
     problem: Problem, rtol: float = _EXACT.rtol, max_steps: int | None = None, stiff: bool | None = None
 ) -> Problem:
     """The problem on one method, or by default on the explicit one and then the implicit one for what that loses."""
-    steps = {"explicit_steps": max_steps, "implicit_steps": max_steps} if max_steps else {}
-    return problem.on(
-        _stages(problem, _EXACT._replace(rtol=rtol, **steps), (False, True) if stiff is None else (stiff,))
-    )
+    accuracy = _EXACT._replace(rtol=rtol)
+    if max_steps:
+        accuracy = accuracy._replace(explicit_steps=max_steps, implicit_steps=max_steps)
+    return problem.on(_stages(problem, accuracy, (False, True) if stiff is None else (stiff,)))
 
 
 def on_solvers(problem: Problem, sloppy: bool = False) -> tuple[Problem, Problem]:
@@ -97,6 +97,8 @@ def run_pilots(problem: Problem, points: tuple[np.ndarray, np.ndarray], gain: fl
 
 def _stages(problem: Problem, accuracy: _Accuracy, methods: tuple[bool, ...]) -> list[SolverStage]:
     """Only the implicit method finds steady states."""
-    rtol, explicit_steps, implicit_steps, *rest = accuracy
-    methods = (True,) if problem.layout.settles else methods
-    return [SolverStage(rtol, stiff, implicit_steps if stiff else explicit_steps, *rest) for stiff in methods]
+    steps = {False: accuracy.explicit_steps, True: accuracy.implicit_steps}
+    return [
+        SolverStage(accuracy.rtol, stiff, steps[stiff], accuracy.is_rough, accuracy.floor_share)
+        for stiff in ((True,) if problem.layout.settles else methods)
+    ]

@@ -36,7 +36,7 @@ def edges(problem: Problem, groups: np.ndarray, solution: Solution, shared: np.n
 
     ends = minimize(noting_failures, solution.values[rows], unknowns, **_PROBING, shared=shared, blocks=blocks)
     distance = np.abs(unknowns.to_unit(nearest) - unknowns.to_unit(ends.values)).max(axis=1)
-    failures = {}
+    failures: dict[int, str] = {}
     for i in np.flatnonzero(distance < _NEAR):
         place = describe(problem, ends.values[i])
         cause = why_lost(problem, groups[rows[i]], nearest[i]) if len(failures) < _MOST_EXPLAINED else "they fail"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,12 +24,15 @@ _DURATION_SAMPLES, _DURATION_MARGIN = 64, 1.5
 
 
 class Change(NamedTuple):
-    """From the time `since` to the time `until`, an input is `level + slope * (time - since)`."""
+    """From the time `since` to the time `until`, an input is `level + slope * (time - since)`.
 
-    since: np.ndarray
-    until: np.ndarray
-    level: np.ndarray
-    slope: np.ndarray
+    The fields are arrays in the data, and nodes in the program that reads them.
+    """
+
+    since: Any
+    until: Any
+    level: Any
+    slope: Any
 
 
 class Packed(NamedTuple):
