@@ -119,5 +119,5 @@ class Agent:
         missing, frozen, wild = (
             tuple(name for name, fault in faults.items() if fault == kind) for kind in ("missing", "frozen", "wild")
         )
-        fields = vars(plan) | {"left_domain": plan.left_domain or estimator.left_domain}
+        fields: dict[str, Any] = vars(plan) | {"left_domain": plan.left_domain or estimator.left_domain}
         return AgentStatus(**fields, missing=missing, frozen=frozen, wild=wild, model_fits=estimator.model_fits)

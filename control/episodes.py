@@ -182,7 +182,8 @@ class _Log:
         self._actions: list[np.ndarray] = []
         self._seconds: list[float] = []
         self._samples: list[dict[str, np.ndarray]] = []
-        self._counts = dict.fromkeys(["not_ok", "unconverged", "infeasible", "left_domain", "sensor_faults"], 0)
+        counted = "not_ok", "unconverged", "infeasible", "left_domain", "sensor_faults"
+        self._counts: dict[str, Any] = dict.fromkeys(counted, 0)
 
     def act(self, batch: Batch, row: int) -> np.ndarray:
         schedule = self._schedule

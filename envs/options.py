@@ -1,6 +1,6 @@
 """The `options` of `reset`: what a caller fixes of the plants that would be drawn."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +52,6 @@ def read_schedule(system: System, schedule: Any, place: str = "schedule") -> Col
         raise InputError(f"{place} must map names to numbers, or to a number for each period.")
     columns: Columns = {}
     for name, values in (schedule or {}).items():
-        periods = len(values) if np.iterable(values) and len(values) else 1
+        periods = max(len(values), 1) if isinstance(values, Sized) and np.iterable(values) else 1
         columns |= named_numbers(place, {name: values}, names, "set-point or disturbance", periods)
     return columns

@@ -42,8 +42,8 @@ _SIMPLICITY = (0.1, 0.0, 0.0)
 _LEAD = 1.0
 # The learning filter explains the error while its noise level is below this, or below this share of the bias filter's.
 _EXPLAINED_LEVEL, _EXPLAINED_SHARE = 1e-3, 0.1
-# Once chosen, it may fail that test for this many periods in a row, as it does after any kick.
-_GRACE = 4
+# Once its level has been this low, it may fail that test for so many periods, as it does after any kick.
+_EXACT_LEVEL, _GRACE = 1e-5, 4
 # A sensor with no stated noise is still trusted only to this share of its output's typical size.
 _LEAST_NOISE = 1e-5
 
@@ -68,7 +68,7 @@ class FilterBank:
         self.sensors = SensorCheck(work, self.kalman, self._is_exact, plant.scales.outputs)
         self._search = ActuatorSearch(work, window, self.filters.widths[Hypothesis.BIAS])
         self.scores, self.chosen = work.array("scores", len(Hypothesis)), work.array("chosen")
-        self._bias_rests, self._failures = work.array("bias_rests"), work.array("failures")
+        self._bias_rests, self._grace = work.array("bias_rests"), work.array("grace")
         self.estimate = work.array("estimate", sizes.estimated)
         self.standard_errors = work.array("standard_errors", sizes.modelled)
         # Of the chosen filter, as in its `Track`.
@@ -93,7 +93,7 @@ class FilterBank:
     @procedure
     def reset(self) -> None:
         self.window.row.value = self.window.steps.value = self.chosen.value = self._bias_rests.value = 0
-        self.scores[:], self._failures.value = table(_FIRST_SCORES), 0
+        self.scores[:], self._grace.value = table(_FIRST_SCORES), 0
         self.sensors.reset()
         self._search.reset()
         with loop(len(Hypothesis)) as hypothesis:
@@ -166,8 +166,8 @@ class FilterBank:
         bias, learning = (self.filters[hypothesis].belief.level.value for hypothesis in (BIAS, LEARNING))
         # Gains that merely predict the next reading better can still make the loop swing. They must explain the error.
         fails = learning > maximum(_EXPLAINED_LEVEL, _EXPLAINED_SHARE * bias)
-        self._failures.value = failures = fails.choose(self._failures.value + 1, 0)
-        with when(failures > self.choice.equals(LEARNING).choose(_GRACE, 0)):
+        self._grace.value = grace = self._grace.value - 1
+        with when(fails & (grace < 0)):
             scores[LEARNING] = minimum(scores[LEARNING], scores[BIAS] - 2 * _LEAD)
         with when(self._bias_rests.value):
             scores[BIAS] = scores[NOMINAL] + _FALLBACK_SCORE
@@ -177,7 +177,8 @@ class FilterBank:
         scores[BIAS] = maximum(scores[BIAS], _FALLBACK_SCORE)
         scores[:] = each(lambda score: (score > _LOST_SCORE).choose(score, -math.inf), scores)
         # While the learning filter explains the error, a delay that helps the bias filter is only a stand-in for it.
-        with when(self.choice.equals(LEARNING) & (scores[BIAS] < _FALLBACK_SCORE + 0.5)):
+        with when(self.choice.equals(LEARNING) & (scores[BIAS] < _FALLBACK_SCORE + 0.5) & (learning < _EXACT_LEVEL)):
+            self._grace.value = _GRACE
             self.filters[BIAS].actuator.value = actuator = self.filters[LEARNING].actuator.value
             self._search.favour(as_index(actuator))
         with when(was_nominal & (self.choice > NOMINAL) & (scores[LEARNING] < _FALLBACK_SCORE)):

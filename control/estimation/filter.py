@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...surrogate.symbolic.graph import Condition, Node, apply, condition, maximum, minimum
+from ...surrogate.symbolic.graph import Condition, Node, Scalar, apply, condition, maximum, minimum
 from ...surrogate.symbolic.procedure import (
     Array,
     Index,
@@ -120,7 +120,7 @@ class KalmanFilter:
             self.variances[k, j] = maximum(variance, 0) + self.sensor_variance(k, j)
 
     @procedure
-    def condition(self, k: Index, j: Index, width: Index, least_variance: Node, gain: Array) -> Node:
+    def condition(self, k: Index, j: Index, width: Index, least_variance: Scalar, gain: Array) -> Node:
         """Conditions the covariance on output j of row k. Fills the gain, and gives the innovation's variance."""
         modelled, covariance, slopes = self.sizes.modelled, self.belief.covariance, self.model.output_slopes[k, j]
         gain[:width] = slopes @ covariance[:modelled, :width]

@@ -7,7 +7,7 @@ import numpy as np
 from ...surrogate.model.arguments import ELAPSED
 from ...surrogate.model.scope import CLOCK
 from ...surrogate.symbolic.calculus import jacobian
-from ...surrogate.symbolic.graph import Node, apply, dot, free_variables, if_less, substitute, variables
+from ...surrogate.symbolic.graph import ONE, Node, apply, dot, free_variables, if_less, substitute, variables
 from ...surrogate.symbolic.procedure import Array, Index, Workspace, each, loop, procedure, run, table
 from ...surrogate.symbolic.program import Program
 from ..plant.plant import Plant
@@ -113,7 +113,7 @@ class Linearisation(Expansion):
         task = self.plant.task
         formulas = substitute(formulas, {CLOCK: CLOCK + task.period})
         scales = variables("scale", len(task.parameters))
-        factors = [*[1.0] * len(self._states), *scales]
+        factors = [*[ONE] * len(self._states), *scales]
         slopes = [
             dot([a], [b]) for row in jacobian(formulas, self._modelled) for a, b in zip(factors, row, strict=True)
         ]

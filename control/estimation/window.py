@@ -172,7 +172,7 @@ class Window:
         return largest(abs(self.model.point[n:modelled] - track.linearised_at[n:]) - self.tolerances[n:]) > 0
 
     @procedure
-    def _linearise(self, first: Index, last: Index, actuator: Node, is_new: Node) -> Node:
+    def _linearise(self, first: Index, last: Index, actuator: Node, is_new: Scalar) -> Node:
         """A row that `is_new` has no estimate yet, and starts from where the model leads."""
         model = self.model
         with loop(first + 1, last + 1) as k:

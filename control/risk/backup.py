@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...surrogate.symbolic.graph import Condition, Node, apply, free_variables, maximum, minimum
+from ...surrogate.symbolic.graph import Condition, Node, Scalar, apply, free_variables, maximum, minimum
 from ...surrogate.symbolic.procedure import (
     Array,
     Index,
@@ -100,7 +100,7 @@ class Backup:
         return share.value, Threat(as_index(stage.value), as_index(constraint.value))
 
     @procedure
-    def _linear_share(self, threat: Threat, excess: Node) -> Node:
+    def _linear_share(self, threat: Threat, excess: Scalar) -> Node:
         """The share of its reach that today's action must add, when all later inputs do their utmost against `excess`.
 
         Unless those are enough, it leaves them in `_inputs`, and fills `_slopes`.
@@ -139,7 +139,7 @@ class Backup:
         model.take_point()
 
     @procedure
-    def _is_saved(self, threat: Threat, share: Node) -> Condition:
+    def _is_saved(self, threat: Threat, share: Scalar) -> Condition:
         """Whether the constraint holds up to its stage, if today's action goes `share` of the way to the backup."""
         planner, model, outlook = self._planner, self._model, self._outlook
         with loop(threat.stage + 1) as k:
@@ -152,7 +152,7 @@ class Backup:
         excesses: Array = outlook.excess[first : threat.stage + 2, threat.constraint]
         return largest(each(lambda excess: (excess < TOLERANCE).choose(0, 1), excesses)) < 0.5
 
-    def _backup_input(self, k: Index, j: Index, share: Node) -> Node:
+    def _backup_input(self, k: Index, j: Index, share: Scalar) -> Node:
         planned, before = self._planner.commands(k)[j], self._model.inputs[k, j]
         rate = table(self._task.rate_limits)[j]
         later = before + minimum(maximum(self._inputs[k, j] - before, -rate), rate)
