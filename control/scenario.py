@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 # So many rows are simulated at once, so that a long table with many samples needs no more memory than its result.
 _BATCH_ROWS = 1_000_000
+# Beyond this many operations, a few seconds of them, it pays to compile the implicit method and try it too.
+_LONG_RUN, _PILOTS = 2e10, 4
 
 
 @dataclass(frozen=True)
@@ -52,13 +54,27 @@ class Scenario:
         points = np.reshape([values[name] for name in names], (len(names), count)).T
         unknowns = Unknowns(names, points.min(axis=0), points.max(axis=0))
         problem = Problem(system, unknowns, self.dataset.outputs, noise_model(None), records)
-        problem = on_solver(problem)
+        problem = _on_quicker_method(problem, points)
         states = [
             problem.simulate(part, np.zeros(len(part), int)).states.reshape(len(part), len(records.clock), -1)[:, rows]
             for part in np.array_split(points, min(count, 1 + count * len(records.clock) // _BATCH_ROWS))
         ]
         columns = dict(zip(system.inputs, records.inputs.T, strict=True)) | dict(records.columns)
         return np.concatenate(states), {name: column[rows] for name, column in columns.items()}
+
+
+def _on_quicker_method(problem: Problem, points: np.ndarray) -> Problem:
+    """Between the close rows of a forecast, the explicit method crawls through stiff equations and never fails."""
+    pilots = points[:_PILOTS]
+
+    def work(candidate: Problem) -> float:
+        states = candidate.simulate(pilots, np.zeros(len(pilots), int)).states
+        return candidate.meter.work.sum() * len(points) / len(pilots) if np.isfinite(states).all() else np.inf
+
+    usual, implicit = on_solver(problem), on_solver(problem, stiff=True)
+    if len(points) <= _PILOTS or (usual_work := work(usual)) < _LONG_RUN:
+        return usual
+    return implicit if work(implicit) < usual_work else usual
 
 
 class TableOptions(NamedTuple):
