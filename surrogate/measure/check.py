@@ -75,7 +75,7 @@ def _fault(phi: Surrogate, report: Report, errors: np.ndarray, doubt: float, val
         peaks = validation.peaks
         values = [
             f"{name} = {value:.4g}"
-            for group, row in take(peaks.rows, peaks.errors.argmax(keepdims=True)).items()
+            for group, row in take(peaks.rows, np.argmax(peaks.errors, keepdims=True)).items()
             for name, value in zip(phi.domain.ranges[group], row[0], strict=True)
         ]
         cause = " This file was trained with no search for its worst case." * (stored.worst_float32 is None)
