@@ -76,7 +76,15 @@ def test_stiff_rates_over_ten_decades_need_no_guess():
         assert abs(result.estimates[name] - truth) < 4 * result.standard_errors[name]
 
 
-def test_a_long_search_shows_its_best_value_and_keeps_it_on_ctrl_c(monkeypatch, capsys):
+@pytest.fixture
+def ctrl_c_raises():
+    """A shell's background job ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_a_long_search_shows_its_best_value_and_keeps_it_on_ctrl_c(monkeypatch, capsys, ctrl_c_raises):
     looks, look = [], watch.Watch.__call__
 
     def interrupting(self, costs=None):
