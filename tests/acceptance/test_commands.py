@@ -42,7 +42,8 @@ from tmpinn.surrogate import train
 import tmpinn.envs
 print(hasattr(control, "lqr"), [key for key, value in before.items() if jax.config.values[key] != value])
 """
-    pytest.importorskip("control")
+    # A module of python-control, since the folder tests/control would pass for its package.
+    pytest.importorskip("control.statefbk")
     assert python(script, tmp_path) == "True []\n"
 
 
