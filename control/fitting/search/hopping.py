@@ -42,8 +42,8 @@ _DESCENT = {"damping": 10.0, "scaling": 0.0}
 _ALIKE, _LEVEL, _NEAR = 2e-3, 0.03, 0.2
 # The search ends when this many starts, and as many as led to the best, have not bettered it. The first holds if a
 # good share of the fresh starts have confirmed it, and the last if none has come near it or its residuals still
-# follow a pattern.
-_PATIENCE_IF_CONFIRMED, _PATIENCE, _PATIENCE_IF_HARD = 72, 264, 1_500
+# follow a pattern. Many starts can confirm a wide basin that is not the deepest, so even the first is long.
+_PATIENCE_IF_CONFIRMED, _PATIENCE, _PATIENCE_IF_HARD = 192, 264, 1_500
 _FEW_CONFIRMATIONS, _CONFIRMING_SHARE = 4, 0.05
 # A minimum that leaves this share of the variation in the data counts as confirmed.
 _NOTHING_LEFT = 1e-6
