@@ -35,3 +35,8 @@ def run(capsys, tmp_path, monkeypatch):
         return stop.value.code, *capsys.readouterr()
 
     return run
+
+
+def pytest_collection_modifyitems(items):
+    """A test that takes minutes starts first, or one worker would wait for it at the end."""
+    items.sort(key=lambda item: item.get_closest_marker("long") is None)
