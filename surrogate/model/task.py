@@ -190,10 +190,6 @@ class Task:
                 raise InputError(f"[control.start] cannot use {node.label}: it is circular or not yet known.")
         return np.array(ranges, float), Function([*self.states, *self.parameters], start)
 
-    def reaches_goal(self, values: Sequence[float]) -> bool:
-        """`values` are those of `variables`."""
-        return bool((Function(self.variables, self.goal).on_arrays(values) <= 0).all())
-
     def draw_starts(self, rng: np.random.Generator, theta: np.ndarray) -> np.ndarray:
         """One first state for each row of `theta`."""
         drawn = rng.uniform(self._ranges[:, 0], self._ranges[:, 1], (len(theta), len(self.states)))
