@@ -1,43 +1,17 @@
 import numpy as np
 import pytest
+from linear_plant import simulated, spring, transition
 from reference import load
-from scipy import linalg
 
 from tmpinn.control import MPC, Agent, Estimator, fit, run_episodes
 from tmpinn.envs import ModelEnv
-from tmpinn.surrogate import InputError, System, train
+from tmpinn.surrogate import InputError, train
 
 NOMINAL = {"mass": 1, "length": 1, "damping": 0}
-PERIOD, STAGES = 0.5, 8
 
 
 def trained(name):
     return train(load(name), progress=False)
-
-
-def spring(**control):
-    """A linear plant, whose Kalman filter has a closed form."""
-    task = {"cost": "(x - target)^2 + 0.1*v^2 + 0.1*u^2", "lookahead": STAGES, "setpoints": {"target": 0}}
-    return System(
-        {"x": "v", "v": "u - x - 0.2*v"},
-        states={"x": (-3, 3), "v": (-3, 3)},
-        inputs={"u": (-1, 1)},
-        outputs={"x": "x"},
-        horizon=PERIOD,
-        control=task | {"start": {"x": (-1, 1), "v": (-1, 1)}} | control,
-    )
-
-
-def transition(t=PERIOD):
-    return linalg.expm(t * np.array([[0, 1, 0], [-1, -0.2, 1], [0, 0, 0]]))[:2]
-
-
-def simulated(x, inputs, times=(PERIOD,)):
-    path = [np.array(x, float)]
-    for u in inputs:
-        path += [transition(t) @ np.append(x, u) for t in times]
-        x = path[-1]
-    return np.array(path)
 
 
 def test_on_a_linear_plant_the_estimator_is_the_kalman_filter():
