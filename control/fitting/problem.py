@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ from .shooting.backward import compiled_gradient
 from .shooting.forward import compiled
 from .shooting.layout import Derivatives, Layout, first_equal, initial_formulas
 from .shooting.packing import Packed, leading_rows, overlapping_infusions, pack
+from .shooting.runner import Runner, Tracing
 from .shooting.stages import Stage
 from .unknowns import Unknowns, slot_names
 
@@ -203,7 +204,7 @@ class Problem:
         return pull
 
     @cached_property
-    def _code(self) -> dict[tuple[int, Derivatives, bool], tuple[Callable[..., Any], tuple[np.ndarray, ...]]]:
+    def _runners(self) -> dict[tuple[int, Derivatives, bool], Runner]:
         return {}
 
     def _trajectories(self, groups: np.ndarray) -> np.ndarray:
@@ -240,7 +241,7 @@ class Problem:
             sizes = lengths[chosen].ravel()
             seen, slopes = np.empty((sizes.sum(), m + n)), np.empty((sizes.sum() * with_slopes, m * q))
             points = values[chosen], groups[chosen] * float(self.members), np.full(len(chosen), gain, float)
-            self._shoot(stage, derivatives, *points, (np.cumsum(sizes, dtype=float) - sizes, seen, slopes))
+            self._shoot(stage, derivatives, *points, Tracing(np.cumsum(sizes, dtype=float) - sizes, seen, slopes))
             return seen, slopes
 
         seen, slopes = traced(0, np.arange(len(groups)))
@@ -261,19 +262,18 @@ class Problem:
         values: np.ndarray,
         firsts: np.ndarray,
         gains: np.ndarray,
-        trace: tuple[np.ndarray, ...] = (),
+        trace: Tracing | None = None,
     ) -> np.ndarray:
-        """The sums on one stage. `trace` holds the last three arguments of `forward.compiled`."""
+        """The sums on one stage."""
         # One kernel with sensitivities serves every rung of the ladder. The others pull only where they must.
         key = stage, derivatives, self.layout.can_pull and (derivatives == "all" or bool(gains.any()))
         q, m = values.shape[1] * (derivatives != "none"), len(self.outputs)
-        if key not in self._code:
+        if key not in self._runners:
             layout = self.layout if q else replace(self.layout, free=(True,) * len(self.layout.free))
             code = compiled(layout, self.stages[stage], *key[1:])
-            empty = np.empty(0), np.empty((0, m + len(self.system.states))), np.empty((0, m * q))
-            course = *self._packed, self._pull, self.meter.work, self.members
-            self._code[key] = code.bind("shoot", code.memory(), *course), empty
-        (shoot, no_trace), sums = self._code[key], np.zeros((len(values), 2 + q + q * q))
-        shoot(values, firsts, gains, sums, *(trace or no_trace))
+            empty = Tracing(np.empty(0), np.empty((0, m + len(self.system.states))), np.empty((0, m * q)))
+            self._runners[key] = Runner(code, self._packed, self._pull, self.meter.work, self.members, empty)
+        sums = np.zeros((len(values), 2 + q + q * q))
+        self._runners[key](values, firsts, gains, sums, trace)
         self.meter.runs[stage] += len(values)
         return sums

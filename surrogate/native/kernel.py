@@ -3,13 +3,12 @@
 import ctypes
 import functools
 import math
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
+from ..support.threads import in_threads
 from ..symbolic.adjoint import Adjoint
 from ..symbolic.graph import ordered
 from ..symbolic.program import Program
@@ -87,7 +86,7 @@ class Kernel:
         if rows <= self.lanes or rows * (1 + times // 8) < self._threaded_rows:
             self._enter(arrays, 0, rows, times, self.address)
         else:
-            _in_threads(lambda first, count: self._enter(arrays, first, count, times, self.address), rows, self.lanes)
+            in_threads(lambda first, count: self._enter(arrays, first, count, times, self.address), rows, self.lanes)
 
 
 def kernel_ir(program: Program, dtype: np.dtype, lanes: int | None, quick: bool) -> str:
@@ -126,29 +125,3 @@ def enter() -> Callable[..., None]:
     """Gives `f(arrays, first row, rows, times, address)`, which calls a kernel on a tuple of NumPy arrays."""
     # Pointers convert faster than integers in ctypes, and have the same width.
     return ctypes.CFUNCTYPE(None, ctypes.py_object, *[ctypes.c_void_p] * 4)(load(FROM_ARRAYS, "from_arrays"))
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since threads do not survive a fork."""
-    return ThreadPoolExecutor(os.cpu_count(), "tmpinn")
-
-
-def _in_threads(work: Callable[[int, int], None], rows: int, lanes: int) -> None:
-    cores = usable_cores()
-    chunk = lanes * math.ceil(rows / (8 * cores * lanes))
-    starts = iter(range(0, rows, chunk))
-
-    def drain() -> None:
-        for first in starts:
-            work(first, min(chunk, rows - first))
-
-    helpers = [_pool(os.getpid()).submit(drain) for _ in range(min(cores, math.ceil(rows / chunk)) - 1)]
-    drain()
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
