@@ -20,11 +20,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from arviz_stats.base import array_stats
 from posterior_peers import run_numpyro, run_stan, stan_program
 from scipy import signal, stats
 
 from tmpinn import control
-from tmpinn.control.sampling.diagnostics import arviz
 from tmpinn.surrogate import Solver, System
 
 LYNX_HARE = SHARED / "data" / "lynx_hare_bayes.toml", SHARED / "data" / "lynx_hare.csv"
@@ -60,7 +60,7 @@ def compare(title, runs):
     """Each run is its chains and its seconds; the first is ours. Gives the ratio to each of the others."""
     rates = {}
     for name, (chains, seconds) in runs.items():
-        effective = min(arviz().ess(column) for column in np.moveaxis(chains, 2, 0))
+        effective = min(array_stats.ess(column) for column in np.moveaxis(chains, 2, 0))
         rates[name] = effective, seconds, effective / seconds
     ours = rates["tmpinn"][2]
     show(title, HEADER, [[name, *row, ours / row[2]] for name, row in rates.items()])

@@ -11,15 +11,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..surrogate.support.cache import cached
 from ..surrogate.support.errors import InputError, SolverError, shorten, suggest
 from ..surrogate.support.files import read_text
 from .saved_fit import FORMAT, VERSION, SavedFit
+from .stored import versioned
 
 if TYPE_CHECKING:
     from ..surrogate.model.system import System
 
 MAX_FILE_BYTES = 2**30
-_DRAWS = 4000
+# The fewest that the sampler makes, and enough for a 95% band.
+_DRAWS = 2000
 # With standard errors below this share of the estimates, and no rival minimum, the posterior is normal.
 _NARROW = 1e-3
 # A minimum whose -2 log posterior is this far above the best has no weight.
@@ -69,8 +72,8 @@ class Prior:
     def draw(self, system: System, rng: np.random.Generator, count: int) -> dict[str, np.ndarray]:
         """`count` joint draws from the posterior, for each of `values`. What was fixed or known is the same in all.
 
-        The first call on a fit runs the sampler on the data that it remembers. `system` gives the ranges of a fit that
-        does not remember its own.
+        The first call on a fit runs the sampler on the data that it remembers, and the cache keeps the draws. `system`
+        gives the ranges of a fit that does not remember its own.
         """
         key = None if self.fit.ranges else system
         if key not in self._drawn:
@@ -90,7 +93,7 @@ class Prior:
         if (rivalled or not narrow) and (tables := self._tables()):
             try:
                 return self._sampled(tables)
-            except (SolverError, InputError) as error:
+            except SolverError as error:
                 warnings.warn(f"The draws are from a normal approximation of the fit. {error}", stacklevel=3)
         return self._approximated(system)
 
@@ -106,20 +109,20 @@ class Prior:
         return tables if len(whole.estimates) + own * len(tables) <= _MOST_JOINT_UNKNOWNS else None
 
     def _sampled(self, tables: Mapping[str, Mapping[str, list[Any]]]) -> dict[str, np.ndarray]:
-        from ..surrogate.model.system import System
-        from .sampling.sample import sample
-
         assert self.whole.model is not None and self.whole.options is not None
-        options: dict[str, Any] = self.whole.options | {"progress": False, "missing": "none", "solver": True}
+        options: dict[str, Any] = self.whole.options | {"missing": "none", "solver": True}
         table = {name: [cell for own in tables.values() for cell in own[name]] for name in self.fit.table or ()}
         starts = {self.whole.groups[label].t0 if label else self.t0 for label in tables}
         if len(tables) > 1:
             table["@group"] = [f"g{i}" for i, own in enumerate(tables.values()) for _ in own["t"]]
         options |= {"group": "@group"} if len(tables) > 1 else {"shared": ()}
-        system = System.from_dict(self.whole.model | {"t0": starts.pop() if len(starts) == 1 else None})
-        posterior = sample(system, table, _DRAWS, **options)
-        own = posterior.groups[f"g{list(tables).index(str(self.group))}"] if len(tables) > 1 else posterior
-        return {name: column.to_numpy() for name, column in own.draws.items()}
+        model = self.whole.model | {"t0": starts.pop() if len(starts) == 1 else None}
+        key = versioned(json.dumps([model, table, options]))
+        outcome = json.loads(cached("draws", key, lambda: json.dumps(_sample(model, table, options)).encode()))
+        if "error" in outcome:
+            raise SolverError(outcome["error"])
+        own = outcome["draws"][f"g{list(tables).index(str(self.group))}" if len(tables) > 1 else ""]
+        return {name: np.array(column) for name, column in own.items()}
 
     def _approximated(self, system: System) -> dict[str, np.ndarray]:
         from .sampling.approximation import approximate_draws
@@ -150,6 +153,18 @@ class Prior:
             approximate_draws(names, estimates, precision, unidentified, ranges, _DRAWS) if names else np.empty((0, 0))
         )
         return dict(zip(names, draws.T, strict=True))
+
+
+def _sample(model: dict[str, Any], table: dict[str, list[Any]], options: dict[str, Any]) -> dict[str, Any]:
+    """The `draws` by group and name, or the `error`. A failure takes longest of all, and so is worth keeping too."""
+    from ..surrogate.model.system import System
+    from .sampling.sample import sample
+
+    try:
+        posterior = sample(System.from_dict(model), table, _DRAWS, **options)
+    except (SolverError, InputError) as error:
+        return {"error": str(error)}
+    return {"draws": {label: own.draws.to_dict("list") for label, own in (posterior.groups or {"": posterior}).items()}}
 
 
 def _matrix(table: Mapping[str, Mapping[str, float | None]], names: Sequence[str]) -> np.ndarray:

@@ -13,6 +13,7 @@ from .plant.plant import Plant
 from .risk.backup import Backup
 from .risk.margins import Margins
 from .risk.outlook import Outlook
+from .stored import stored
 
 # The margins depend on the plan and the plan on the margins, so each is renewed up to this many times in a step.
 _ROUNDS = 3
@@ -36,7 +37,8 @@ class Controller:
 
     @functools.cached_property
     def code(self) -> Executable:
-        return Executable(Module(self.workspace, **self.entries, **self.estimation.entries))
+        content, entries = self.plant.flow.content, self.entries | self.estimation.entries
+        return stored(content and f"controller {content}", lambda: Module(self.workspace, **entries))
 
     def set_risk(self, memory: Memory, risk: float) -> None:
         if self.outlook:

@@ -12,6 +12,7 @@ from ...surrogate.native.executable import Executable
 from ...surrogate.symbolic.procedure import Array, Entry, Memory, Module, Workspace
 from ..plant.checks import vector
 from ..plant.plant import Plant, plant_of
+from ..stored import stored
 from .bank import FilterBank
 from .belief import first_belief
 from .hypotheses import Hypothesis
@@ -46,7 +47,8 @@ class _Alone:
     def __init__(self, plant: Plant) -> None:
         work = Workspace()
         self.estimation = Estimation(work, plant, ModelError(plant))
-        self.code = Executable(Module(work, **self.estimation.entries))
+        content = plant.flow.content
+        self.code = stored(content and f"estimator {content}", lambda: Module(work, **self.estimation.entries))
 
 
 class Estimator:

@@ -37,7 +37,7 @@ from ...surrogate.symbolic.procedure import (
     total,
     when,
 )
-from .stored import stored
+from ..stored import stored
 
 # In a race, a start is trusted to gain this many times what its next step promises, and runs this many iterations.
 _TRUSTED_GAIN, _GRACE = 2, 2

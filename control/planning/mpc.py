@@ -14,6 +14,7 @@ from ...surrogate.support.errors import InputError, shorten
 from ...surrogate.symbolic.procedure import Entry, Memory, Module, Workspace
 from ..plant.checks import vector
 from ..plant.plant import Plant, plant_of
+from ..stored import stored
 from .forecast import Forecast, Previews
 from .generator import MODULUS
 from .planner import Planner
@@ -164,4 +165,5 @@ def _compiled(plant: Plant) -> _Compiled:
         planner.explore()
         planner.finish()
 
-    return _Compiled(planner, Executable(Module(work, reset=Entry(planner.reset, seed=float), step=Entry(step))))
+    content, entries = plant.flow.content, {"reset": Entry(planner.reset, seed=float), "step": Entry(step)}
+    return _Compiled(planner, stored(content and f"planner {content}", lambda: Module(work, **entries)))

@@ -17,6 +17,8 @@ from .warmup import MOST_THINNING, Tuned, adapt_by_importance, population, settl
 # With shorter or fewer chains, chance alone would often put R-hat above its limit.
 _LEAST_LENGTH, _FEWEST_CHAINS = 80, 25
 _ATTEMPTS = 5
+# An R-hat below this shows draws that follow each other a little, and no chain that is stuck.
+_NEARLY_MIXED = 1.02
 # The walkers were used to fit the proposal, so their first few draws are left out.
 _BURN_IN = 3
 # The quick density is given up if its error varies by more than this over the posterior, or if the exact one then
@@ -47,8 +49,14 @@ def run_chains(target: Target, draws: int, rng: np.random.Generator) -> Chains:
     count = max(_FEWEST_CHAINS, min(draws // _LEAST_LENGTH, math.isqrt(draws)))
     length = max(_LEAST_LENGTH, math.ceil(draws / count))
     for attempt in range(_ATTEMPTS):
-        values, log_density, agreement = _run(tuned, count, length, rng)
+        first = tuned.walkers.take(rng.choice(len(tuned.walkers.values), count, replace=False))
+        values, log_density, agreement = _run(tuned, first, length, rng)
         diagnostics = diagnose(target.names, values)
+        if diagnostics.failures(count * length) and max(diagnostics.r_hat.values()) < _NEARLY_MIXED:
+            # Going on for as long again, and keeping every second draw, costs less than adapting anew.
+            more = _run(tuned, Walkers.at(tuned.moves.target, values[:, -1]), length, rng)
+            values, log_density = (np.hstack(both)[:, 1::2] for both in ((values, more[0]), (log_density, more[1])))
+            tuned, diagnostics = tuned._replace(thinning=2 * tuned.thinning), diagnose(target.names, values)
         if not (failures := diagnostics.failures(count * length)):
             return Chains(values, log_density, diagnostics, tuned.thinning, tempered)
         if tuned.thinning >= MOST_THINNING or attempt == _ATTEMPTS - 1:
@@ -96,14 +104,14 @@ def _explored(target: Target, near_modes: Walkers, rng: np.random.Generator) -> 
     return settle(target, walkers, rng)
 
 
-def _run(tuned: Tuned, count: int, length: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, float]:
+def _run(tuned: Tuned, first: Walkers, length: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, float]:
     """The draws, their exact log densities, and the share of the quick density's draws that the exact one accepted.
 
     This is the surrogate transition method: the moves between two draws run on the quick density, and are then
     accepted as one by the ratio of its errors. So the chains are exact, whatever those errors are.
     """
     moves, target = tuned.moves, tuned.moves.target
-    walkers = moves.weighed(tuned.walkers.take(rng.choice(len(tuned.walkers.values), count, replace=False)))
+    walkers, count = moves.weighed(first), len(first.values)
 
     def exact_at(walkers: Walkers) -> np.ndarray:
         return target.evaluate(walkers.values, exact=True) if target.quick else walkers.log_density

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -32,24 +30,14 @@ class Diagnostics(NamedTuple):
         return sorted((name for name in passed if not passed[name]), key=lambda name: self.ess_bulk[name])
 
 
-def arviz() -> ModuleType:
-    """It takes a second or two to import, and announces its next major version as it does."""
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        import arviz
-
-    return arviz
-
-
 def diagnose(names: Sequence[str], chains: np.ndarray) -> Diagnostics:
     """`chains` is `(chain, draw, unknown)`."""
-    az, columns = arviz(), dict(zip(names, np.moveaxis(chains, 2, 0).copy(), strict=True))
-    # Where Numba happens to be installed, ArviZ would spend seconds compiling a variance.
-    accelerated, az.Numba.numba_flag = az.Numba.numba_flag, False
-    try:
-        return Diagnostics(
-            {name: float(az.rhat(column)) for name, column in columns.items()},
-            {name: float(az.ess(column, method="bulk")) for name, column in columns.items()},
-            {name: float(az.ess(column, method="tail", prob=0.05)) for name, column in columns.items()},
-        )
-    finally:
-        az.Numba.numba_flag = accelerated
+    from arviz_stats.base import array_stats  # slow to import
+
+    by_unknown = np.moveaxis(chains, 2, 0).copy()
+    found = (
+        array_stats.rhat(by_unknown),
+        array_stats.ess(by_unknown, method="bulk"),
+        array_stats.ess(by_unknown, method="tail", prob=0.05),
+    )
+    return Diagnostics(*(dict(zip(names, values.tolist(), strict=True)) for values in found))

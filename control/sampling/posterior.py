@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..fitting.result import FitResult
-from .diagnostics import Diagnostics, arviz
+from .diagnostics import Diagnostics
 
 
 @dataclass(eq=False)
@@ -42,7 +43,11 @@ class Posterior:
 
     def to_arviz(self) -> Any:
         """An `InferenceData` with the chains as its posterior."""
-        return arviz().from_dict(posterior=dict(zip(self.names, np.moveaxis(self.chains, 2, 0), strict=True)))
+        # It announces its next major version as it loads.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            import arviz
+
+        return arviz.from_dict(posterior=dict(zip(self.names, np.moveaxis(self.chains, 2, 0), strict=True)))
 
     def to_dict(self) -> dict[str, Any]:
         """The saved form of the fit, with `draws` and their summary as `posterior`."""

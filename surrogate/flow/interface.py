@@ -105,9 +105,14 @@ class FlowMap(abc.ABC):
         """May raise an error that says why some `states` of an eager call are not finite."""
 
     @property
+    def content(self) -> str | None:
+        """All that the map depends on, if it can say that. What is compiled from it can then go into the cache."""
+        return None
+
+    @property
     def key(self) -> Hashable:
         """Flow maps with equal keys are equal, and share their compiled code."""
-        return id(self)
+        return self.content or id(self)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, type(self)) and self.key == other.key)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -64,7 +64,7 @@ class Surrogate(FlowMap):
         return type(self), (self.system, self.domain, self.scheme, self.report)
 
     @functools.cached_property
-    def key(self) -> Hashable:
+    def content(self) -> str:
         return json.dumps(self.to_document().content)
 
     def program(self, resumable: bool = False) -> Program:

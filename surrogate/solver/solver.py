@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -82,16 +81,16 @@ class Solver(FlowMap):
                 "This device computes in float32, which cannot resolve so large a clock. "
                 "Count time from the start, with t0 = 0, or run on the CPU."
             )
-        single = copy.copy(self)
-        single.rtol, single._epsilon = max(self.rtol, 4 * SINGLE_EPSILON), SINGLE_EPSILON
+        single = Solver(self.system, max(self.rtol, 4 * SINGLE_EPSILON), self.atol, self.stiff, self.max_steps)
+        single._epsilon = SINGLE_EPSILON
         return single
 
     def explain_failure(self, arguments: dict[str, np.ndarray], states: np.ndarray) -> None:
         _require_finite(self._control(self.stiff is not False), arguments, states)
 
-    @property
-    def key(self) -> Hashable:
-        return self.system, self.rtol, self.atol, self.stiff, self.max_steps, self._epsilon
+    @functools.cached_property
+    def content(self) -> str:
+        return f"{self.rtol} {self.atol} {self.stiff} {self.max_steps} {self._epsilon} {self.system.key}"
 
     def __repr__(self) -> str:
         return f"Solver({self.system!r}, rtol={self.rtol:g}, atol={self.atol}, stiff={self.stiff})"

@@ -39,15 +39,15 @@ def cache_limit() -> float:
 
 
 @functools.cache
-def _source_digest() -> bytes:
+def source_digest(folder: Path = Path(__file__).parents[1]) -> bytes:
     """Part of a key, so that no entry outlives the code that made it."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    sources = sorted(folder.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
 
 
 def cached(kind: str, key: str, build: Callable[[], bytes], by_source: bool = True) -> bytes:
     """Without `by_source`, the key alone must determine the content."""
-    name = hashlib.sha256((_source_digest() if by_source else b"") + key.encode()).hexdigest()
+    name = hashlib.sha256((source_digest() if by_source else b"") + key.encode()).hexdigest()
     folder, limit = cache_folder(), cache_limit()
     path = folder / kind / name
     if (content := _read(path)) is not None:

@@ -24,11 +24,11 @@ from ....surrogate.symbolic.procedure import (
     table,
     when,
 )
-from ..stored import stored
+from ...stored import stored
 from .layout import Derivatives, Layout
 from .row import Pass
 from .sensitivities import Sensitivities, with_sensitivities
-from .stages import Stage, SurrogateStage
+from .stages import Stage
 from .walk import Batch, Walk, batch_shapes
 
 # Up to this many channels times unknowns, each has code of its own, with no table of indices to look up.
@@ -45,9 +45,7 @@ def compiled(layout: Layout, stage: Stage, derivatives: Derivatives, pulls: bool
     outputs and the states and `slopes` the derivatives of the outputs, with trajectory j from the row `places[j]` on.
     """
     build = functools.partial(_module, layout, stage, derivatives, pulls)
-    if isinstance(stage, SurrogateStage):
-        return Executable(build())
-    return stored(f"{layout.key} {stage} {derivatives} {pulls}", build)
+    return stored(stage.content and f"{layout.key} {stage.content} {derivatives} {pulls}", build)
 
 
 def _module(layout: Layout, stage: Stage, derivatives: Derivatives, pulls: bool) -> Module:

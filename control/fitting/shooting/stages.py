@@ -47,6 +47,10 @@ class SolverStage:
     is_rough: bool = False
     floor_share: float = 1e-8
 
+    @property
+    def content(self) -> str:
+        return repr(self)
+
     def flow(self, layout: Layout) -> Flow:
         # The probe guards the sensitivities where the states would allow steps too long for them. It starts afresh at
         # each row, so in a stiff model it would follow every fast mode, which the implicit method damps rightly anyway.
@@ -66,6 +70,10 @@ class SurrogateStage:
     surrogate: FlowMap
     interval: float | None = None
     is_rough = False
+
+    @property
+    def content(self) -> str | None:
+        return self.surrogate.content and f"{self.surrogate.content} {self.interval}"
 
     def flow(self, layout: Layout) -> Flow:
         surrogate = self.surrogate
