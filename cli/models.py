@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..surrogate.support.errors import InputError, SwitchError
+from ..surrogate.support.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
     from ..surrogate.flow.interface import FlowMap
@@ -37,7 +37,7 @@ def trained(loaded: Loaded) -> Surrogate | Field:
 
 
 def flow_or_solver(loaded: System | FlowMap, rtol: float = 1e-8) -> FlowMap:
-    """A surrogate of ODEs or, where a switch on the state defeats training, a `Solver` with this tolerance."""
+    """A surrogate of ODEs or, where training fails, a `Solver` with this tolerance."""
     from ..surrogate.api import train
     from ..surrogate.model.system import System
 
@@ -45,7 +45,7 @@ def flow_or_solver(loaded: System | FlowMap, rtol: float = 1e-8) -> FlowMap:
         return loaded
     try:
         return train(loaded)
-    except SwitchError as error:
+    except TrainingError as error:
         from ..surrogate.solver.solver import Solver
 
         print(f"{error}\nGoing on with the solver.", file=sys.stderr)

@@ -17,7 +17,7 @@ from .sbml.reading import is_sbml, read_sbml
 from .support.cache import cached
 from .support.devices import may_have_accelerator, training_device
 from .support.document import Document
-from .support.errors import InputError, SwitchError, shorten, suggest
+from .support.errors import DeviceError, InputError, TrainingError, shorten, suggest
 from .support.files import PathLike
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ TOL_RANGE = (1e-10, 0.1)
 LEAST_FIELD_TOL = 1e-8
 _PAPER_ORDER = 3
 # These keys of a model leave its flow map as it is, so a change to them trains nothing anew.
-_NOT_DYNAMICS = {"description", "control", "outputs", "initial", "noise", "priors"}
+_NOT_DYNAMICS = {"description", "time_unit", "control", "outputs", "initial", "noise", "priors"}
 
 
 def load_model(model: PathLike) -> System | Evolution:
@@ -176,19 +176,21 @@ def _train_field(
 
 
 def _trained(key: list[Any], device: str | None, run: Callable[[], Document]) -> Document:
-    """The result of `run`, through the cache. A model that a switch defeats is remembered too, and tried only once."""
+    """The result of `run`, through the cache. A model that cannot be trained is remembered too, and tried only once."""
     # Finding a device starts JAX. Only one that is asked for by name must be there when the result already is.
     platform = None if device is None else training_device(device).platform
 
     def build() -> bytes:
         try:
             return run().to_bytes()
-        except SwitchError as error:
+        except DeviceError:
+            raise
+        except TrainingError as error:
             return Document("refusal", {"message": str(error)}).to_bytes()
 
     document = Document.from_bytes(cached("surrogates", json.dumps([*key, platform]), build))
     if document.kind == "refusal":
-        raise SwitchError(document.content["message"])
+        raise TrainingError(document.content["message"])
     return document
 
 

@@ -7,7 +7,7 @@ from ..model.domain import Domain
 from ..model.schedule import Schedule
 from ..model.scope import CLOCK
 from ..model.system import System
-from ..support.errors import SwitchError
+from ..support.errors import TrainingError
 from ..symbolic.graph import Function, Node, dependents, free_variables, if_less, ordered
 from .diagnosis import suspects
 from .sampling import Rows, points_along, take
@@ -20,7 +20,7 @@ _HALVINGS, _PAIRS = 40, 64
 
 def require_no_state_events(system: System) -> None:
     if system.events and Schedule.of(system).has_state_events:
-        raise SwitchError(f"An event fires on the state, and such a switch defeats training. {_REMEDY}.")
+        raise TrainingError(f"An event fires on the state, and such a switch defeats training. {_REMEDY}.")
 
 
 def require_no_state_jumps(
@@ -58,7 +58,7 @@ def require_no_state_jumps(
             used = [node.label for node in free_variables([side]) if node in system.x[: dynamics.size]] or ["t"]
             crossed = crossing.reshape(len(states), -1).any(axis=1)
             narrow = "" if crossed.mean() > 0.5 else f", or {suspects(domain, rows, crossed)}"
-            raise SwitchError(
+            raise TrainingError(
                 f"The equation of {system.states[int(jumps.sum(axis=1).argmax())]} jumps at a switch on "
                 f"{' and '.join(used[:3])}, which defeats training. {_REMEDY}{narrow}."
             )

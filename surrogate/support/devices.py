@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from .errors import InputError, TrainingError, install_command, shorten, suggest
+from .errors import DeviceError, InputError, install_command, shorten, suggest
 
 if TYPE_CHECKING:
     import jax
@@ -163,7 +163,7 @@ def _relative_difference(expected: Any, got: Any) -> float:
 
 
 def require_agreement(step: Callable[..., Any], arguments: Sequence[Any], device: jax.Device) -> None:
-    """Raises `TrainingError` unless `step(*arguments)` gives on the device what it gives on the CPU."""
+    """Raises `DeviceError` unless `step(*arguments)` gives on the device what it gives on the CPU."""
     import jax
 
     if device == cpu():
@@ -172,9 +172,9 @@ def require_agreement(step: Callable[..., Any], arguments: Sequence[Any], device
     try:
         difference = disagreement(step, arguments, device)
     except jax.errors.JaxRuntimeError as error:
-        raise TrainingError(f"{device} cannot run the training step: {shorten(str(error), 200)}. {remedy}") from None
+        raise DeviceError(f"{device} cannot run the training step: {shorten(str(error), 200)}. {remedy}") from None
     if difference > AGREEMENT:
-        raise TrainingError(f"A training step on {device} differs from the CPU's by {difference:.2%}. {remedy}")
+        raise DeviceError(f"A training step on {device} differs from the CPU's by {difference:.2%}. {remedy}")
 
 
 prepare_plugins()

@@ -18,8 +18,8 @@ class TrainingError(RuntimeError):
     """No surrogate meets the tolerance."""
 
 
-class SwitchError(TrainingError):
-    """A switch on the state defeats training. The solver still follows such a model."""
+class DeviceError(TrainingError):
+    """The device is at fault, and not the model."""
 
 
 class SolverError(RuntimeError):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tmpinn.surrogate import System, train
-from tmpinn.surrogate.support.errors import SwitchError
+from tmpinn.surrogate.support.errors import TrainingError
 
 DECAY = {"states": {"x": (0, 10)}, "parameters": {"k": (0.05, 0.3)}}
 
@@ -71,7 +71,7 @@ def test_a_short_pulse_at_a_time_that_is_a_parameter():
 )
 def test_a_switch_on_the_state_is_refused(equations, events, message):
     system = System(equations, events=events, states={"x": (0.5, 1), "v": (0, 1)}, horizon=2)
-    with pytest.raises(SwitchError, match=f"{message}.*Solver"):
+    with pytest.raises(TrainingError, match=f"{message}.*Solver"):
         train(system, progress=False)
 
 
