@@ -103,7 +103,7 @@ def sizes():
 
 def curves():
     subjects = [case(name) for name in ("duffing", "pendulum", "seir", "enzyme")]
-    figure, axes = panels(len(subjects), f"Error against cost: {ROWS:,} end points, one core", 2)
+    figure, axes = panels(len(subjects), f"Error against cost: {ROWS:,} end points, one core", 2, automatic=True)
     lines = {}
     for axis, subject in zip(axes, subjects, strict=True):
         for colour, method in enumerate(map(subject.method, everyone(subject))):

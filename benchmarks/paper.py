@@ -68,7 +68,7 @@ def print_tables(experiments):
 
 
 def plot_trajectories(name, experiment):
-    figure, axes = panels(len(experiment.states), f"{name}: the solver (lines) and each method (dots)")
+    figure, axes = panels(len(experiment.states), f"{name}: the solver (lines) and each method (dots)", automatic=True)
     row = experiment.typical()
     exact = experiment.exact[row]
     margin = 0.3 * np.ptp(exact)
@@ -82,7 +82,7 @@ def plot_trajectories(name, experiment):
 
 
 def plot_errors(experiments):
-    figure, axes = panels(len(experiments), "Mean absolute error against time")
+    figure, axes = panels(len(experiments), "Mean absolute error against time", automatic=True)
     lines = {}
     for axis, (name, experiment) in zip(axes, experiments.items(), strict=True):
         for method, states in experiment.states.items():

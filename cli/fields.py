@@ -68,7 +68,7 @@ def draw_fit(result: FitResult, name: str, as_json: bool) -> list[str]:
     field, theta, residuals = result.source.problem.network, result.source.theta, result.residuals()
     model = field.system
     measured = list(dict.fromkeys(residuals["output"]))
-    figure, axes = panels(2 * len(measured), f"{name}: the fit{model.describe(theta)}", 2)
+    figure, axes = panels(2 * len(measured), f"{name}: the fit{model.describe(theta)}", 2, automatic=True)
     x, t, values = _sampled(field, theta, model.period[1])
     for output, left, right in zip(measured, axes[::2], axes[1::2], strict=True):
         own = residuals[residuals["output"] == output]
@@ -87,7 +87,7 @@ def draw_fit(result: FitResult, name: str, as_json: bool) -> list[str]:
 
 def _draw_solution(field: Field, theta: np.ndarray, end: float, output: Path, as_json: bool) -> None:
     model = field.system
-    figure, axes = panels(2 * len(model.states), model.name + model.describe(theta), 2)
+    figure, axes = panels(2 * len(model.states), model.name + model.describe(theta), 2, automatic=True)
     x, t, values = _sampled(field, theta, end)
     # Most solutions change fastest early on.
     shown = np.round(np.linspace(0, 1, _PROFILES) ** 2 * (len(t) - 1)).astype(int)

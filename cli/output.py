@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 # In a PNG file the key and the value of a note are plain text, with a zero between them.
 _PICTURE_NOTE = {"Software": "tmpinn"}
 _PICTURE_SIGNATURE = b"Software\0tmpinn"
+# Inches: the room left of each panel, right of the last, and above, between and below the rows.
+_LEFT, _RIGHT, _ABOVE, _BETWEEN, _BELOW = 0.85, 0.2, 0.8, 0.95, 0.6
 
 
 def to_json(report: dict[str, Any]) -> str:
@@ -91,8 +93,11 @@ def announce(path: PathLike, as_json: bool) -> None:
     print(f"Wrote {path}", file=sys.stderr if as_json else sys.stdout)
 
 
-def panels(count: int, title: str, columns: int = 3) -> tuple[Figure, list[Any]]:
-    """A figure with `count` axes. Users' names are drawn as they are, never as TeX."""
+def panels(count: int, title: str, columns: int = 3, automatic: bool = False) -> tuple[Figure, list[Any]]:
+    """A figure with `count` axes. Users' names are drawn as they are, never as TeX.
+
+    An `automatic` layout makes room for colour bars and long labels, but takes as long again as the drawing.
+    """
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -100,12 +105,25 @@ def panels(count: int, title: str, columns: int = 3) -> tuple[Figure, list[Any]]
     matplotlib.rcParams["axes.formatter.use_mathtext"] = False
     columns = min(count, columns)
     rows = math.ceil(count / columns)
-    figure = Figure(figsize=(max(4 * columns, 6), 2.8 * rows + 0.6), layout="constrained")
+    figure = Figure(figsize=(max(4 * columns, 6), 3 * rows + 0.6), layout="constrained" if automatic else None)
     figure.suptitle(title)
     return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
 
 
+def _set_margins(figure: Figure) -> None:
+    grid: Any = figure.axes[0].get_gridspec()
+    (rows, columns), (width, height) = grid.get_geometry(), figure.get_size_inches()
+    figure.texts[0].set_y(1 - 0.1 / height)
+    below = _BELOW + sum(legend.get_window_extent().height for legend in figure.legends) / figure.dpi
+    panel_width = (width - _LEFT * columns - _RIGHT) / columns
+    panel_height = (height - _ABOVE - below - _BETWEEN * (rows - 1)) / rows
+    edges = _LEFT / width, below / height, 1 - _RIGHT / width, 1 - _ABOVE / height
+    figure.subplots_adjust(*edges, wspace=_LEFT / panel_width, hspace=_BETWEEN / panel_height)
+
+
 def save_picture(figure: Figure, path: PathLike, as_json: bool) -> str:
+    if figure.get_layout_engine() is None:
+        _set_margins(figure)
     content = io.BytesIO()
     figure.savefig(content, format="png", dpi=100, metadata=_PICTURE_NOTE)
     write_atomically(path, content.getvalue())

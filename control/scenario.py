@@ -10,7 +10,7 @@ import numpy as np
 
 from ..surrogate.model.system import System
 from ..surrogate.support.errors import InputError, suggest
-from .data.dataset import Dataset, arrange, column_names
+from .data.dataset import Dataset, arrange, column_names, reading_for
 from .data.table import read_table
 from .data.times import read_times
 from .fitting.noise import noise_model
@@ -137,8 +137,8 @@ def _from_data(
     options: TableOptions,
 ) -> Scenario:
     """After a fit, the table's clock counts from the same start and in the same unit as the fit's."""
-    reading, group = dict(options.reading), options.group
-    if prior and not reading.get("time_unit") and prior.fit.start_date:
+    reading, group = reading_for(system, options.reading), options.group
+    if prior and not reading["time_unit"] and prior.fit.start_date:
         reading["time_unit"] = prior.whole.data.get("time_unit")
     table = read_table(data, column_names(system, [group] if group else []), **reading)
     if start is not None:

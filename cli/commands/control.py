@@ -101,6 +101,6 @@ def _read_schedule(
     names = [*system.disturbances, *task.spec.setpoints]
     if not names:
         raise InputError("The model has nothing to schedule; add [disturbances], or setpoints in [control].")
-    table = read_schedule(path, names, system.spec.t0, time_unit=time_unit)
+    table = read_schedule(path, names, system.spec.t0, time_unit=time_unit or system.spec.time_unit)
     periods = min(steps or task.spec.steps, MAX_STEPS) + task.spec.lookahead + MAX_DELAY_PERIODS
     return table.at(system.t0 + task.period * np.arange(periods)), table.reading

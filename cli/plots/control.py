@@ -36,11 +36,12 @@ def draw_episodes(system: System, episodes: Sequence[Episode], as_json: bool) ->
     legend: dict[str, Any] = {}
     for panel, ax in zip(chosen, axes, strict=True):
         ax.set_xlabel("t")
+        ax.locator_params(nbins=5)
         panel(ax)
         handles, labels = ax.get_legend_handles_labels()
         legend.update(zip(labels, handles, strict=True))
     columns = min(len(legend), 3 * min(len(chosen), 3) - 1)
-    figure.legend(list(legend.values()), list(legend), loc="outside lower center", ncols=columns, frameon=False)
+    figure.legend(list(legend.values()), list(legend), loc="lower center", ncols=columns, frameon=False)
     return save_picture(figure, free_name(f"{Path(system.name).name}-control.png"), as_json)
 
 
@@ -116,8 +117,11 @@ class _Picture:
     def _estimate(self, ax: Any, i: int) -> None:
         times, mean, error = self._times(self.shown), self.shown.estimates[:, i], 2 * self.shown.standard_errors[:, i]
         ax.plot(times, mean, color="C0", label="estimate, with 2 standard errors")
-        ax.fill_between(times, mean - error, mean + error, color="C0", alpha=0.2, linewidth=0)
-        ax.set_title((*self.system.states, *self.system.parameters)[i])
+        name = (*self.system.states, *self.system.parameters)[i]
+        # Such a parameter is estimated in logarithms, and cannot be negative.
+        least = 0 if name in self.system.parameters and self.system.ranges[name][0] > 0 else -np.inf
+        ax.fill_between(times, np.maximum(mean - error, least), mean + error, color="C0", alpha=0.2, linewidth=0)
+        ax.set_title(name)
 
     def _state(self, i: int, ax: Any) -> None:
         self._quantity(ax, self.task.states[i])

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 
 MOST_PANELS = 12
 _MOST_OUTPUTS = 6
-# Inches: the height of a row of panels, and the room above, between and below the rows.
-_ROW, _ABOVE, _BETWEEN, _BELOW = 2.2, 0.75, 0.8, 0.65
 
 
 def draw_fit(result: FitResult, name: str, as_json: bool) -> list[str]:
@@ -28,12 +26,14 @@ def draw_fit(result: FitResult, name: str, as_json: bool) -> list[str]:
     outputs = list(curves)[:_MOST_OUTPUTS]
     part = f" (the first {len(outputs)} of {len(curves)} outputs)" * (len(outputs) < len(curves))
     figure, axes = panels(2 * len(outputs) + 1, f"{name}: fit with 95% bands for the curve and for new data{part}")
-    grid = _fixed_grid(figure, len(outputs))
+    figure.set_size_inches(13, 3 * len(outputs) + 0.6)
+    grid = figure.add_gridspec(len(outputs), 3, width_ratios=[5, 4, 3])
     for row, output in enumerate(outputs):
         left, right, points = axes[2 * row], axes[2 * row + 1], residuals[output]
         left.set_subplotspec(grid[row, 0])
         right.set_subplotspec(grid[row, 1])
         _draw_curve(left, clock, curves[output], points, "C0", "black")
+        _draw_wild(left, result, [output])
         left.set_title(output, y=1)
         draw_points(right, clock, points["t"], points["standardised"], points.get("censored", 0), "C0")
         right.axhline(0, color="grey", linewidth=0.8)
@@ -46,15 +46,6 @@ def draw_fit(result: FitResult, name: str, as_json: bool) -> list[str]:
 
 def clock_of(result: FitResult) -> Clock:
     return Clock(result.start_date, (result.data or {}).get("time_unit"))
-
-
-def _fixed_grid(figure: Any, rows: int) -> Any:
-    """Margins in inches. An automatic layout would draw the figure twice, which takes longer than most fits."""
-    height = _ABOVE + rows * _ROW + (rows - 1) * _BETWEEN + _BELOW
-    figure.set_layout_engine("none")
-    figure.set_size_inches(13, height)
-    edges = {"left": 0.06, "right": 0.985, "top": 1 - _ABOVE / height, "bottom": _BELOW / height}
-    return figure.add_gridspec(rows, 3, width_ratios=[5, 4, 3], wspace=0.25, hspace=_BETWEEN / _ROW, **edges)
 
 
 def _by_output(frame: pd.DataFrame) -> dict[str, dict[str, np.ndarray]]:
@@ -77,9 +68,10 @@ def _draw_groups(result: FitResult, name: str, as_json: bool) -> list[str]:
             colour = colours.setdefault(output, f"C{len(colours)}")
             _draw_curve(axis, clock_of(fit), curves[output], points, colour, colour)
             overview[-1].plot(*(points[key][thinning(len(points[key]))] for key in ("fitted", "standardised")), ".")
+        _draw_wild(axis, fit, list(residuals)[:_MOST_OUTPUTS])
         axis.set_title(label[:40])
     handles = [axes[0].plot([], [], color=colour)[0] for colour in colours.values()][:MOST_PANELS]
-    figure.legend(handles, list(colours)[:MOST_PANELS], loc="outside lower center", ncols=6, frameon=False)
+    figure.legend(handles, list(colours)[:MOST_PANELS], loc="lower center", ncols=6, frameon=False)
     overview[-1].axhline(0, color="grey", linewidth=0.8)
     overview[-1].set(title=f"residuals of {len(shown)} groups", xlabel="fitted", ylabel="standard deviations")
     for axis, unknown in zip(overview, names, strict=False):
@@ -105,10 +97,19 @@ def _draw_curve(
     clock.label(axis)
 
 
+def _draw_wild(axis: Any, fit: FitResult, outputs: list[str]) -> None:
+    """A value beyond the panel is marked at its edge, so that it does not flatten the rest."""
+    cells = [(wild["t"], wild["measured"]) for wild in fit.wild if wild["output"] in outputs and np.isfinite(wild["t"])]
+    if cells:
+        times, values = np.transpose(cells)
+        axis.set_ylim(limits := axis.get_ylim())
+        axis.plot(clock_of(fit)(times), values.clip(*limits), "x", color="C3", clip_on=False, zorder=5)
+
+
 def _draw_correlations(axis: Any, fit: FitResult) -> None:
     axis.imshow(fit.correlations, cmap="RdBu_r", vmin=-1, vmax=1)
     axis.set_anchor("N")
     axis.set_title("correlations: blue -1, red +1", y=1, fontsize="medium")
-    names = [name[:10] for name in fit.estimates] if len(fit.estimates) <= MOST_PANELS else []
+    names = [name[:12] for name in fit.estimates] if len(fit.estimates) <= MOST_PANELS else []
     axis.set_xticks(range(len(names)), names, rotation=45, ha="right", fontsize="small")
     axis.set_yticks(range(len(names)), names, fontsize="small")

@@ -45,7 +45,7 @@ def _draw_pairs(result: Posterior, name: str, as_json: bool) -> str:
         return _MARGIN + (1 - 2 * _MARGIN) * (points - first) / np.where(last > first, last - first, 1)
 
     places, part = placed(draws), f" (the first {size} of {len(result.names)})" * (size < len(result.names))
-    figure, (axis,) = panels(1, f"{name}: draws from the posterior{part}")
+    figure, (axis,) = panels(1, f"{name}: draws from the posterior{part}", automatic=True)
     figure.set_size_inches(side := max(1.25 * size + 1, 5), side)
     dots = np.where((places > 0) & (places < 1), places, np.nan)[:_MOST_DOTS]
     for row, title in enumerate(names):

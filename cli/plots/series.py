@@ -60,4 +60,4 @@ def draw_points(axis: Any, clock: Clock, times: Any, values: Any, censoring: Any
 def add_legend(figure: Any, axes: list[Any]) -> None:
     entries = {label: handle for axis in axes for handle, label in zip(*axis.get_legend_handles_labels(), strict=True)}
     if entries:
-        figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=4, frameon=False)
+        figure.legend(entries.values(), entries.keys(), loc="lower center", ncols=4, frameon=False)

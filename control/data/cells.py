@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", ".", "-", "--", "?", "\u2013"])
+MISSING = frozenset(
+    ["", "na", "n.a.", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", ".", "-", "--", "?", "\u2013"]
+)
 _BEGINS_AS_VALUE = re.compile(r"(?i)[<>\u2264\u2265=\s]*[-+\u2212]?([.,]?\d|inf(inity)?$)|[a-z]{3,9}\.? \d.*\d{4}")
 _THOUSANDS = {".": re.compile(r"[-+]?[1-9]\d{0,2}([, '\u2019]\d{3})+(\.\d*)?")}
 _THOUSANDS[","] = re.compile(r"[-+]?[1-9]\d{0,2}([. '\u2019]\d{3})+(,\d*)?")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,7 +14,7 @@ from ...surrogate.support.errors import InputError, suggest
 from .doses import layout_names, with_repeats
 from .entries import Entries, own_names, read_entries
 from .records import Records, filled
-from .table import Table
+from .table import Places, Table
 from .times import DAY, Reading, Times, date_ticks
 
 
@@ -43,6 +43,16 @@ class Dataset:
     rejected: dict[str, str] = field(default_factory=dict)
     origins: np.ndarray | None = None
     planned: Records | None = None
+    places: Places = field(default_factory=Places)
+
+    def without(self, rows: np.ndarray, outputs: np.ndarray) -> Dataset:
+        """With these measurements of `records` left out."""
+        planned = self.planned
+        if planned is not None:
+            # A group's further rows come after all that it shares with `records`.
+            groups = self.records.group[rows]
+            planned = planned.without(rows - self.records.offsets[groups] + planned.offsets[groups], outputs)
+        return replace(self, records=self.records.without(rows, outputs), planned=planned)
 
     def table(self, group: int) -> dict[str, list[Any]]:
         """One group as plain columns under the model's names, which `arrange` turns into the same rows again."""
@@ -68,6 +78,11 @@ def column_names(system: System, extra: Iterable[str] = ()) -> list[str]:
     """The names for `read_table`: those of the model, any `extra` ones, and those of NONMEM's layout."""
     names = own_names(system, extra)
     return list(dict.fromkeys(["t", *names, *layout_names(names)]))
+
+
+def reading_for(system: System, reading: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of `read_table`, with the model's own unit of time unless they name one."""
+    return {**reading, "time_unit": reading.get("time_unit") or system.spec.time_unit}
 
 
 def arrange(
@@ -117,6 +132,7 @@ def arrange(
         rejected={labels[code]: problem for code, problem in problems.items()},
         origins=None if origins is None else origins[kept] / DAY,
         planned=None if planned is records else planned,
+        places=table.places,
     )
 
 

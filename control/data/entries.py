@@ -13,6 +13,7 @@ from ...surrogate.model.system import System
 from ...surrogate.support.errors import InputError
 from .doses import Dosing, Layout, is_amount
 from .records import filled
+from .runs import require_one_run
 from .table import Table
 from .times import Times, read_times
 
@@ -125,6 +126,7 @@ def read_entries(
     order, dynamic = _Order(rows, times.ticks[rows], groups[rows]), set(values)
     if group is None:
         _require_one_subject(system, table)
+        require_one_run(table, times.ticks, {name: values[name] for name in dynamic - dosing.amounts.keys()})
     by_row: set[str] = set()
     for output in outputs:
         in_noise = noise_columns.get(output, ())

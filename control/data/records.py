@@ -72,6 +72,12 @@ class Records:
         columns = {name: values[rows] for name, values in self.columns.items()}
         return replace(self, offsets=offsets, columns=columns, **{name: getattr(self, name)[rows] for name in by_row})
 
+    def without(self, rows: np.ndarray, outputs: np.ndarray) -> Records:
+        """With these measurements left out."""
+        measured = self.measured.copy()
+        measured[rows, outputs] = np.nan
+        return replace(self, measured=measured)
+
     def pieces(self, longest: float | np.ndarray) -> np.ndarray:
         """Into how many parts of at most `longest` each row's duration falls. The way to rest is one part."""
         return np.maximum(np.ceil(np.where(np.isinf(self.duration), 0, self.duration) / longest - 1e-9), 1)

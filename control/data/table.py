@@ -36,6 +36,16 @@ class _Options:
     missing: list[str]
 
 
+@dataclass(frozen=True)
+class Places:
+    """Names a row as its user knows it: by its line in a file, or else by its index."""
+
+    lines: Sequence[int] | None = None
+
+    def __call__(self, row: int) -> str:
+        return f"row {row}" if self.lines is None else f"line {self.lines[row]}"
+
+
 def read_table(
     data: Any,
     names: Iterable[str],
@@ -102,13 +112,13 @@ class Table:
         self.source, self.header, self.rows = sheet.source, list(sheet.header), len(sheet.columns[0])
         self.options, self.notes = options, list(sheet.notes)
         self.used: set[int] = set()
+        self.places = Places(sheet.lines)
         self._texts: dict[int, list[str]] = {}
         self._sheet, self._cells, self._names = sheet, list(sheet.columns), names
         self._claimed = {heading for name in names for heading in self._headings(name)}
 
     def place(self, row: int) -> str:
-        lines = self._sheet.lines
-        return f"{self.source}, row {row}" if lines is None else f"{self.source} line {lines[row]}"
+        return f"{self.source}{',' * (self.places.lines is None)} {self.places(row)}"
 
     def leave_out(self, rows: np.ndarray, reason: str) -> None:
         """Notes the rows of this mask, if there are any."""

@@ -13,6 +13,7 @@ from ...surrogate.model.system import System
 from ...surrogate.support.errors import InputError, shorten
 from ...surrogate.symbolic.graph import variable
 from ..data.headings import split_unit
+from ..data.runs import column_of_runs
 from ..data.table import read_table
 from ..data.times import read_times
 from ..fitting.options import FitOptions
@@ -36,8 +37,12 @@ def blank_model(
     named = [*states, *inputs, *(name for name in renamed if name not in ("t", "time", "value"))]
     table = read_table(data, ["t", *named, *filter(None, [options.group])], **options.reading)
     groups = table.labels(table.require(options.group, "the group "))[0] if options.group else None
-    read_times(table, groups)
+    times = read_times(table, groups)
     if not states:
+        unnamed = (column for column in table.unclaimed() if column not in table.used)
+        if not options.group and (runs := column_of_runs(table, times.ticks, unnamed)) is not None:
+            heading = table.header[runs]
+            raise InputError(f"{table.source}: the time starts again with each {heading!r}; give --group {heading}.")
         states = [name for name in dict.fromkeys(named) if name not in inputs and name != options.group]
         for name in [*states, *inputs]:
             table.find_all(name)
@@ -52,6 +57,8 @@ def blank_model(
     model = System(
         dict.fromkeys(states, "0"), states=dict.fromkeys(states, (0, 1)), inputs=dict.fromkeys(inputs, (0, 1))
     )
+    if times.kind != "number" or table.options.time_unit:
+        model = model.replace(time_unit=times.unit)
     return model, replace(options, reading={**options.reading, "columns": renamed})
 
 

@@ -9,6 +9,7 @@ from .optimum import find_optimum
 from .options import FitOptions
 from .result import FitResult
 from .study import is_ordinary, loaded, prepare
+from .time_unit import require_fitting_unit
 
 
 def fit(system: Any, data: Any = None, **options: Any) -> FitResult:
@@ -38,4 +39,6 @@ def fit(system: Any, data: Any = None, **options: Any) -> FitResult:
         from .field import fit_field
 
         return fit_field(model, data, settings)
-    return conclude(find_optimum(prepare(model, data, settings)))
+    optimum = find_optimum(prepare(model, data, settings))
+    require_fitting_unit(model, data, optimum)
+    return conclude(optimum)

@@ -65,7 +65,10 @@ class Noise:
         return list(dict.fromkeys(name for output in outputs for name in self.columns_of(output)))
 
     def columns_of(self, output: str) -> list[str]:
-        return self.system.columns_in(self.of(output).shape) if self.system else []
+        """An output that the table does not measure needs no noise."""
+        if self.system is None or output not in self.system.spec.noise:
+            return []
+        return self.system.columns_in(self.of(output).shape)
 
     def variables_of(self, output: str) -> list[str]:
         """All that this output's noise reads besides outputs: parameters, columns, inputs, states and the clock."""
@@ -87,8 +90,8 @@ class Noise:
         own = self.of(output)
         if censoring is not ZERO and not self.declared:
             raise InputError(
-                "A value beyond a detection limit needs a noise model. Add a [noise] table, with a line such as "
-                f'{output} = "normal(s)" and a range for s in [parameters].'
+                f"{output} has values beyond a limit of detection, which only a noise model can use. Leave out the "
+                "options classical and objective, or empty those cells."
             )
         terms = own.distribution.terms(fitted[output], measured, censoring, self._shape(output, fitted), self.fisher)
         moving = [i for i, node in enumerate(terms.arguments) if i == 0 or node.op != "const"]

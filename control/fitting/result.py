@@ -32,7 +32,8 @@ class FitResult(Estimate):
 
     The data last for `duration` from the clock `t0`. With dates, `start_date` is the day from which that counts.
     `data` says what was read. `rejected` lists the assumptions about the noise that the residuals did not bear out.
-    `search` says what the search ran on. `model` and `options` repeat the fit on the saved tables.
+    `wild` lists the measurements that were left out. `search` says what the search ran on.
+    `model` and `options` repeat the fit on the saved tables.
     """
 
     log_likelihood: float = np.nan
@@ -44,6 +45,7 @@ class FitResult(Estimate):
     start_date: str | None = None
     noise: str = "additive"
     rejected: list[str] = field(default_factory=list)
+    wild: list[dict[str, Any]] = field(default_factory=list)
     objective: float | None = None
     data: dict[str, Any] | None = field(default=None, repr=False)
     search: dict[str, Any] = field(default_factory=dict)

@@ -12,9 +12,10 @@ import numpy as np
 from ...surrogate.model.scope import require_known
 from ...surrogate.model.system import System
 from ...surrogate.support.errors import InputError, shorten
-from ..data.dataset import Dataset, arrange, column_names
+from ..data.dataset import Dataset, arrange, column_names, reading_for
 from ..data.petab import is_petab
 from ..data.table import read_table
+from .limits import with_noise_for_limits
 from .links import Labelling, linked, read_labellings
 from .noise import noise_model, without_noise
 from .options import FitOptions
@@ -65,9 +66,18 @@ def prepare(model: Any, data: Any, options: FitOptions, sampling: bool = False) 
     require_known("by", options.by, slot_names(system), "unknown")
 
     labelled = [*options.by.values(), *([] if options.group is None else [options.group])]
-    table = read_table(data, column_names(system, [*noise.columns, *labelled]), **options.reading)
+    table = read_table(data, column_names(system, [*noise.columns, *labelled]), **reading_for(system, options.reading))
+    notes: list[str] = []
     linear = options.inputs == "linear" and bool(system.inputs)
     dataset = arrange(system, table, options.group, noise, options.sigma, linear, options.steady_start)
+    if dataset.records.censoring.any() and not (noise.declared or options.classical or options.objective):
+        system, given = with_noise_for_limits(system, dataset, options), None
+        options, noise = replace(options, noise="additive", sigma={}), noise_model(system)
+        dataset = replace(
+            dataset, system=system, records=replace(dataset.records, weights=np.ones(len(dataset.outputs)))
+        )
+        output, text = next(iter(system.spec.noise.items()))
+        notes.append(f'Limits of detection need a [noise] table, so the fit made one, with {output} = "{text}".')
     _require_clear_start(system, dataset)
     if any(event.times for event in system.events) and system.spec.t0 is None:
         # Events at the very start fire only for a clock that starts at t0.
@@ -76,8 +86,8 @@ def prepare(model: Any, data: Any, options: FitOptions, sampling: bool = False) 
     study = from_dataset(system, dataset, options, given, labellings)
     unmeasured = [name for name in system.outputs if name not in dataset.outputs]
     if unmeasured and table.unused():
-        study.notes.append(f"No data for {_listed(unmeasured)}. Columns not used: {_listed(table.unused())}.")
-    return study
+        notes.append(f"No data for {_listed(unmeasured)}. Columns not used: {_listed(table.unused())}.")
+    return replace(study, notes=notes)
 
 
 def _from_petab(model: Any, data: Any, options: FitOptions, sampling: bool) -> Study:

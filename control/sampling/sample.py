@@ -17,6 +17,7 @@ from ..fitting.problem import Problem
 from ..fitting.result import FitResult
 from ..fitting.study import prepare
 from ..fitting.surrogate_domain import on_surrogate
+from ..fitting.time_unit import require_fitting_unit
 from ..uncertainty.assessment import Assessment, assess
 from ..uncertainty.conclusion import result_of
 from .chains import run_chains
@@ -49,7 +50,9 @@ def sample(system: Any, data: Any = None, draws: int = 4000, seed: int = 0, **op
     study = prepare(system, data, settings, sampling=True)
     if draws * len(study.problem) * (study.problem.unknowns.free & ~study.shared).sum() > MAX_NUMBERS:
         raise InputError(f"A posterior may hold {MAX_NUMBERS:,} numbers; ask for fewer draws or groups.")
-    assessment = assess(find_optimum(study))
+    optimum = find_optimum(study)
+    require_fitting_unit(system, data, optimum)
+    assessment = assess(optimum)
     optimum, fit = assessment.optimum, result_of(assessment)
     if optimum.interrupted:
         raise KeyboardInterrupt

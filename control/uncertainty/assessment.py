@@ -16,6 +16,7 @@ from .linear import Calibration, Inverse, least_squares_calibration, over_proble
 from .reweighting import Reweighted, reweighted
 from .scatter import EXACT, Scatter, is_exact
 from .serial import follow_each_other, score_variance
+from .wild import Wild, trimmed
 
 if TYPE_CHECKING:
     from ..fitting.optimum import Optimum
@@ -36,7 +37,7 @@ class Assessment:
     """The optimum under its final weights, and for each of its fits what those say about the noise.
 
     `scatter` has fields `(fits, outputs)`; a declared noise model has none. `least` is the cost without priors at its
-    own minimum, and `noise_parameters` counts what was estimated besides the unknowns.
+    own minimum, and `noise_parameters` counts what was estimated besides the unknowns. `wild` values were left out.
     """
 
     optimum: Optimum
@@ -46,6 +47,7 @@ class Assessment:
     noise_parameters: np.ndarray
     scatter: Scatter | None = None
     findings: dict[int, list[Finding]] = field(default_factory=dict)
+    wild: list[Wild] = field(default_factory=list)
 
     def note(self, fits: np.ndarray, assumption: str, outputs: np.ndarray) -> None:
         for fit, output in zip(fits.tolist(), outputs.tolist(), strict=True):
@@ -58,7 +60,9 @@ def assess(optimum: Optimum) -> Assessment:
         return _of_likelihood(optimum)
     assessment = _of_plain_fit(optimum)
     if not (options.classical or optimum.interrupted):
-        cells = cells_of(optimum)
+        optimum, cells, wild = trimmed(optimum, assessment.inverse)
+        if wild:
+            assessment = replace(_of_plain_fit(optimum), wild=wild)
         if not options.sigma and (found := reweighted(optimum, assessment.inverse, cells)):
             _adopt_weights(assessment, found)
             cells = cells_of(found.optimum)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +19,7 @@ from .assessment import Assessment, assess
 from .bootstrap import add_bootstrap
 from .linear import over_problem, summarize
 from .profile import add_profiles
-from .remarks import remarks
+from .remarks import remarks, wild_remarks
 from .source import Setting, Trajectory
 
 _SHOWN_MINIMA = 4
@@ -38,7 +39,8 @@ def result_of(assessment: Assessment) -> FitResult:
     grouped = options.group is not None or len(optimum.study.dataset.order) > 1
     result = _cohort(fits, assessment) if grouped else fits[0]
     result.search = optimum.search | {"finish_moved": max(fit.search["finish_moved"] for fit in fits)}
-    result.notes = optimum.notes + result.notes
+    result.wild = [wild for fit in fits for wild in fit.wild]
+    result.notes = [*optimum.notes, *wild_remarks(result.wild), *result.notes]
     return result
 
 
@@ -91,6 +93,7 @@ def _fits(assessment: Assessment) -> list[FitResult]:
             _add_criteria(fit, len(fit.estimates) + int(assessment.noise_parameters[row]))
         fits.append(fit)
     _add_findings(fits, assessment)
+    _add_wild_values(fits, assessment)
     _add_other_minima(fits, assessment, plain)
     for row, reason in optimum.failures.items():
         _mark_failed(fits[row], reason)
@@ -154,6 +157,24 @@ def _add_findings(fits: list[FitResult], assessment: Assessment) -> None:
         fits[row].notes += remarks(
             findings, assessment.optimum.problem.outputs, assessment.scatter.take(row), widening[row]
         )
+
+
+def _add_wild_values(fits: list[FitResult], assessment: Assessment) -> None:
+    optimum = assessment.optimum
+    problem, records = optimum.problem, optimum.problem.records
+    for fit, values in itertools.groupby(assessment.wild, lambda wild: wild.fit):
+        group = optimum.groups[[fit]]
+        curve = problem.trace(optimum.solution.values[[fit]], group, slopes=False).fitted
+        fits[fit].wild = [
+            {
+                "place": optimum.study.dataset.places(int(records.source[wild.row])),
+                "t": float(records.clock[wild.row]),
+                "output": problem.outputs[wild.output],
+                "measured": wild.measured,
+                "fitted": float(curve[wild.row - records.offsets[group[0]], wild.output]),
+            }
+            for wild in values
+        ]
 
 
 def _add_other_minima(fits: list[FitResult], assessment: Assessment, plain: Problem) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..fitting.optimum import Optimum
-from .cells import Cells
+from .cells import Cells, times_own
 from .linear import Inverse, invert
 
 # With this many groups, a shared unknown cannot follow the noise of any one of them.
@@ -42,6 +42,12 @@ def weights_of(optimum: Optimum) -> np.ndarray:
 def cells_of(optimum: Optimum, fits: np.ndarray | slice = slice(None)) -> Cells:
     joint = bool(optimum.study.shared.any())
     return Cells.at(optimum.problem, optimum.groups[fits], optimum.solution.values[fits], joint)
+
+
+def leverage_of(optimum: Optimum, inverse: Inverse, cells: Cells, fits: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """How much of a change in each measurement its fitted value follows. `cells` are those of these `fits`."""
+    weights = weights_of(optimum)[cells.row, cells.output]
+    return weights**2 * (times_own(cells.slopes, inverse.matrix[fits], cells.fit) * cells.slopes).sum(axis=1)
 
 
 def absorbed(optimum: Optimum) -> np.ndarray:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from .assessment import Finding
 from .scatter import Scatter
 
-_MOST_NAMES = 6
+_MOST_NAMES, _MOST_WILD_VALUES = 6, 5
 
 
 def remarks(findings: Sequence[Finding], outputs: Sequence[str], scatter: Scatter, widening: float) -> list[str]:
@@ -37,6 +38,17 @@ def remarks(findings: Sequence[Finding], outputs: Sequence[str], scatter: Scatte
     if chosen := rejecting("sigma"):
         lines.append(f"The residuals of {listed(chosen)} are far larger than its sigma, so the errors are too small.")
     return lines
+
+
+def wild_remarks(values: Sequence[Mapping[str, Any]]) -> list[str]:
+    if not values:
+        return []
+    listed = "; ".join(
+        "{place}, {output} = {measured:.6g} where the fit has {fitted:.3g}".format(**value)
+        for value in values[:_MOST_WILD_VALUES]
+    )
+    more = f"; and {len(values) - _MOST_WILD_VALUES:,} more" * (len(values) > _MOST_WILD_VALUES)
+    return [f"Left out as wild: {listed}{more}. Check the table; --classical keeps every value."]
 
 
 def _trend(scatter: Scatter) -> str:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..fitting.optimum import Optimum
-from .cells import Cells, times_own
-from .information import absorbed, cells_of, inverted, weights_of
+from .cells import Cells
+from .information import absorbed, cells_of, inverted, leverage_of, weights_of
 from .linear import Inverse
 from .scatter import Scatter, judge_scatter
 
@@ -39,7 +39,7 @@ def reweighted(optimum: Optimum, inverse: Inverse, cells: Cells) -> Reweighted |
     noise, may_vary = optimum.problem.noise, np.array(True)
     for refit in range(_MOST_REFITS):
         old = weights[cells.row, cells.output]
-        leverage = old**2 * (times_own(cells.slopes, inverse.matrix[fits], cells.fit) * cells.slopes).sum(axis=1)
+        leverage = leverage_of(optimum, inverse, cells, fits)
         verdict = judge_scatter(cells, leverage.clip(0, 1), absorbed(optimum), noise.name, may_vary)
         if not (refit or verdict.rejected.any()):
             return None

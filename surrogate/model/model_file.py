@@ -4,7 +4,7 @@
 
 import datetime
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import BeforeValidator, Field, PlainValidator
@@ -57,6 +57,7 @@ class ModelFile(Table):
     description: str = ""
     horizon: Positive | None = None
     t0: Annotated[Any, PlainValidator(lambda v: None if v is None else _instant(v))] = None
+    time_unit: Literal["ms", "s", "min", "h", "day", "week"] | None = None
     clock: Range | None = None
     columns: Annotated[list[Name], BeforeValidator(_listed), Field(max_length=MAX_NAMES)] = []
     equations: dict[Name, Formula] = Field(min_length=1, max_length=MAX_STATES)

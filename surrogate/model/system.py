@@ -200,7 +200,7 @@ class System:
 
     @property
     def t0(self) -> float:
-        """The clock at the start. With a date for `t0`, the clock counts days from it."""
+        """The clock at the start. With a date for `t0`, the clock counts from it."""
         return self.spec.t0 if isinstance(self.spec.t0, float) else 0.0
 
     @property

@@ -102,7 +102,7 @@ def test_laplace_noise_ignores_a_wild_value_and_has_fisher_errors():
 
 
 def test_what_the_noise_cannot_describe_is_refused():
-    with pytest.raises(InputError, match=r"\[noise\]"):
-        fit(model("poisson").replace(noise={}), {"t": [0, 1, 2], "x": [9, 5, "<3"]})
+    with pytest.raises(InputError, match="limit of detection"):
+        fit(model("poisson").replace(noise={}), {"t": [0, 1, 2], "x": [9, 5, "<3"]}, classical=True)
     with pytest.raises(InputError, match="lacks the measured output y"):
         fit(model("poisson").replace(outputs={"x": "x", "y": "2*x"}), {"t": [0, 1], "x": [9, 5], "y": [9, 5]})
