@@ -38,12 +38,13 @@ class _Options:
 
 @dataclass(frozen=True)
 class Places:
-    """Names a row as its user knows it: by its line in a file, or else by its index."""
+    """Names rows as their user knows them: by their lines in a file, or else by their indices."""
 
     lines: Sequence[int] | None = None
 
-    def __call__(self, row: int) -> str:
-        return f"row {row}" if self.lines is None else f"line {self.lines[row]}"
+    def __call__(self, *rows: int) -> str:
+        lines = self.lines
+        return listed_lines(rows, "row") if lines is None else listed_lines([lines[row] for row in rows], "line")
 
 
 def read_table(
@@ -123,8 +124,7 @@ class Table:
     def leave_out(self, rows: np.ndarray, reason: str) -> None:
         """Notes the rows of this mask, if there are any."""
         if rows.any():
-            numbers = np.array(self._sheet.lines or range(self.rows))[rows].tolist()
-            self.notes.append(f"Not used: {listed_lines(numbers, 'line' if self._sheet.lines else 'row')} ({reason}).")
+            self.notes.append(f"Not used: {self.places(*np.flatnonzero(rows).tolist())} ({reason}).")
 
     def unused(self) -> list[str]:
         return [heading for i, heading in enumerate(self.header) if heading and i not in self.used]

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,21 +14,19 @@ from ...surrogate.support.errors import InputError, SolverError, shorten
 from ...surrogate.support.progress import progress_bar
 from ...surrogate.symbolic.graph import Function, variable
 from ..data.table import READING_OPTIONS
-from ..fitting.optimum import find_optimum
 from ..fitting.options import FitOptions
 from ..fitting.problem import Problem
 from ..fitting.solvers import on_solver
 from ..fitting.study import Study, from_dataset
-from ..fitting.unknowns import Unknowns
-from .evidence import RESOLUTION, spreads
+from ..uncertainty.wild import standing_out
+from .beginning import Beginning, Proposals, from_a_fit, from_the_weak_form
+from .evidence import spreads
 from .given import blank_model, given_model, read
 from .library import Term, candidate_terms, coefficient_names, penalties, with_terms
 from .result import Discovery, conclude
-from .search import ladder, search
-from .smoothing import smooth
+from .search import Outcome, search, with_shorter_pieces
 from .subsets import Support
 from .trials import Trials
-from .weak_form import WeakForm
 
 MAX_DEGREE = 7
 # Compiling and fitting cost about the square of this. From a larger library, the weak form picks those to try.
@@ -37,20 +35,8 @@ _MOST_TRIED = 80
 _LARGEST_EFFECT = 1e4
 # Well below `RESOLUTION`, also over a long run. Models that need more steps between two rows are blowing up.
 _RTOL, _MOST_STEPS = 1e-5, 50
-
-
-class _Beginning(NamedTuple):
-    """A first idea of the `states` and `fitted` outputs at each row, and of the given model's unknowns in each piece.
-
-    `proposals` give each support its parameters and coefficients. `rungs` are the ways to cut the data.
-    """
-
-    states: np.ndarray
-    fitted: np.ndarray
-    starts: np.ndarray
-    proposals: dict[Support, np.ndarray]
-    ranking: list[Support]
-    rungs: list[np.ndarray]
+# If more of the first models than this blow up, the noise in the pieces' starts is growing too much along them.
+_MOST_LOST = 1 / 3
 
 
 def discover(
@@ -103,61 +89,68 @@ def discover(
     library = candidate_terms(study.problem.system, int(degree), terms)
     prices = penalties(library, int(study.problem.records.observations.sum()))
 
-    beginning = _from_a_fit(study, library) if outputs is None else _from_the_weak_form(study, outputs, library, prices)
-    tried = _most_promising(library, beginning)
+    with progress_bar("Trying models", shown=progress) as bar:
+        tried, outcome = _searched(study, outputs, library, prices, bar.update)
+        if (trimmed := _without_wild_values(study, outcome)) is not None:
+            study, (tried, outcome) = trimmed, _searched(trimmed, outputs, library, prices, bar.update)
     if len(tried) < len(library):
         study.notes.append(f"Of the {len(library):,} candidate terms, trajectories judged the {len(tried)} likeliest.")
-    library = [library[i] for i in tried]
-    problem = _library_problem(study, library, beginning, free_starts=outputs is not None)
-    starts = _first_values(beginning, tried, study)
-    with progress_bar("Trying models", shown=progress) as bar:
-        # Most candidates that the explicit method loses blow up, so the implicit one is only a last resort.
-        for stiff in (False, True):
-            trials = Trials(_on_solver(problem, stiff), prices[tried]).cut(beginning.rungs[0])
-            if outcome := search(trials.reweighted(beginning.fitted), starts, beginning.rungs[1:], bar.update):
-                return conclude(base, model is None, study, library, outcome)
+    return conclude(base, model is None, study, [library[i] for i in tried], outcome)
+
+
+def _searched(
+    study: Study, outputs: list[int] | None, library: Sequence[Term], prices: np.ndarray, tick: Callable[[], object]
+) -> tuple[list[int], Outcome]:
+    """The terms that were tried, and the best models in their numbering."""
+    beginning = from_a_fit(study, library) if outputs is None else from_the_weak_form(study, outputs, library, prices)
+    tried, known = _most_promising(library, beginning), len(study.problem.system.parameters)
+    problem = _library_problem(study, [library[i] for i in tried], beginning)
+
+    def on_pieces(offsets: np.ndarray) -> dict[Support, np.ndarray]:
+        starts = beginning.states[offsets[:-1]] if beginning.starts is None else beginning.starts
+        return _first_values(beginning.proposals, starts, tried, known)
+
+    def propose(values: np.ndarray, states: np.ndarray) -> dict[Support, np.ndarray]:
+        proposals = beginning.propose_along(values[0, :known], states)
+        return _first_values(proposals, values[:, known + len(tried) :], tried, known)
+
+    # Most candidates that the explicit method loses blow up, so the implicit one is only a last resort.
+    for stiff in (False, True):
+        trials, rungs = Trials(_on_solver(problem, stiff), prices[tried]).reweighted(beginning.fitted), beginning.rungs
+        if beginning.starts is None and trials.cut(rungs[0]).share_lost(on_pieces(rungs[0])) > _MOST_LOST:
+            rungs = with_shorter_pieces(rungs)
+        if outcome := search(trials.cut(rungs[0]), on_pieces(rungs[0]), rungs[1:], propose, tick):
+            return tried, outcome
     raise SolverError("No candidate can be integrated over the data; check the given equations and their ranges.")
 
 
+def _without_wild_values(study: Study, outcome: Outcome) -> Study | None:
+    """None if the best model leaves no such value."""
+    problem, dataset = outcome.trials.problem, study.dataset
+    if problem.noise.declared:
+        return None
+    cells = outcome.trials.cells(outcome.candidates[0].fitted)
+    wild = cells.take(standing_out(cells, problem.noise.name == "log"))
+    if not len(wild.row):
+        return None
+    places = dataset.places(*np.unique(dataset.records.source[wild.row]).tolist())
+    note = f"Left out as wild: values in {places}. Check the table."
+    dataset = dataset.without(wild.row, wild.output)
+    return replace(
+        study, problem=replace(study.problem, records=dataset.records), dataset=dataset, notes=[*study.notes, note]
+    )
+
+
 def _on_solver(problem: Problem, stiff: bool) -> Problem:
-    """A state that is far below its usual size is lost in the noise, so it need not be followed to `_RTOL`."""
+    """A state that is far below its usual size is lost in the noise, so it need not be followed to `_RTOL`.
+
+    A rough stage takes its derivatives by differences, which is accurate enough here and over twice as fast.
+    """
     stages: Any = on_solver(problem, _RTOL, _MOST_STEPS, stiff).stages
-    return replace(problem, stages=[replace(stage, floor_share=0.1) for stage in stages])
+    return replace(problem, stages=[replace(stage, floor_share=0.1, is_rough=True) for stage in stages])
 
 
-def _from_the_weak_form(study: Study, outputs: list[int], library: Sequence[Term], prices: np.ndarray) -> _Beginning:
-    system, records, unknowns = study.problem.system, study.problem.records, study.problem.unknowns
-    measured, known = records.measured[:, outputs], slice(len(system.parameters))
-    smoothed = smooth(records.clock, measured, records.offsets)
-    noise = np.hypot(np.sqrt(np.nanmean((measured - smoothed.rows) ** 2, axis=0)), RESOLUTION * spreads(measured))
-    weak_form = WeakForm(system, records, smoothed, noise)
-    parameters = Unknowns(system.parameters, unknowns.low[known], unknowns.high[known])
-    theta = weak_form.known_parameters(parameters, study.options.seed)
-    proposals, ranking = weak_form.propose(library, prices, theta, parameters)
-    # An output that is no state has no spline. Its mean overstates its noise, which only weakens it at first.
-    fitted = np.tile(np.nanmean(records.measured, axis=0), (len(measured), 1))
-    fitted[:, outputs] = smoothed.rows
-    if study.problem.noise.name != "additive":
-        fitted = np.where(fitted > 0, fitted, RESOLUTION * spreads(records.measured))
-    rungs = ladder(records.offsets, smoothed.rows_per_knot)
-    return _Beginning(smoothed.rows, fitted, smoothed.rows[rungs[0][:-1]], proposals, ranking, rungs)
-
-
-def _from_a_fit(study: Study, library: Sequence[Term]) -> _Beginning:
-    """With a state that is not measured there is no weak form, so the search sets out from the given model."""
-    known = len(study.problem.system.parameters)
-    unknowns = study.problem.unknowns
-    shared = (np.arange(len(unknowns.names)) < known) & unknowns.free & (len(study.problem.records) > 1)
-    optimum = find_optimum(replace(study, shared=shared))
-    if len(optimum.groups) < len(study.problem.records):
-        raise SolverError("The given model cannot be integrated over every run; check its equations and ranges.")
-    values = optimum.solution.values
-    trace = optimum.problem.trace(values, optimum.groups)
-    proposals = {Support(): np.append(values[0, :known], np.zeros(len(library)))}
-    return _Beginning(trace.states, trace.fitted, values[:, known:], proposals, [], [study.problem.records.offsets])
-
-
-def _most_promising(library: Sequence[Term], beginning: _Beginning) -> list[int]:
+def _most_promising(library: Sequence[Term], beginning: Beginning) -> list[int]:
     """The terms of the weak form's best models take up to half of the places, and the simplest terms the rest."""
     proposed = dict.fromkeys(i for support in beginning.proposals for i in support)
     ranked = list(dict.fromkeys(i for support in beginning.ranking for i in support))[: _MOST_TRIED // 2]
@@ -165,16 +158,16 @@ def _most_promising(library: Sequence[Term], beginning: _Beginning) -> list[int]
     return sorted(list(dict.fromkeys([*proposed, *ranked, *simplest]))[:_MOST_TRIED])
 
 
-def _first_values(beginning: _Beginning, tried: list[int], study: Study) -> dict[Support, np.ndarray]:
+def _first_values(proposals: Proposals, starts: np.ndarray, tried: list[int], known: int) -> dict[Support, np.ndarray]:
     """The proposals in the numbering of the terms that are tried, with a row for each piece."""
-    known, found = len(study.problem.system.parameters), {}
-    for support, values in beginning.proposals.items():
-        shared = np.tile(np.append(values[:known], values[known:][tried]), (len(beginning.starts), 1))
-        found[tuple(tried.index(i) for i in support if i in tried)] = np.hstack([shared, beginning.starts])
+    found = {}
+    for support, values in proposals.items():
+        shared = np.tile(np.append(values[:known], values[known:][tried]), (len(starts), 1))
+        found[tuple(tried.index(i) for i in support if i in tried)] = np.hstack([shared, starts])
     return found
 
 
-def _library_problem(study: Study, library: Sequence[Term], beginning: _Beginning, free_starts: bool) -> Problem:
+def _library_problem(study: Study, library: Sequence[Term], beginning: Beginning) -> Problem:
     """The fitter's problem for the model with all terms."""
     system, records = study.problem.system, study.problem.records
     theta = next(iter(beginning.proposals.values()))[: len(system.parameters)]
@@ -194,6 +187,6 @@ def _library_problem(study: Study, library: Sequence[Term], beginning: _Beginnin
     system = system.replace(
         equations=with_terms(system.spec.equations, library, names),
         parameters=system.spec.parameters | {name: (-limit, limit) for name, limit in zip(names, limits, strict=True)},
-        states=ranges if free_starts else system.spec.states,
+        states=ranges if beginning.starts is None else system.spec.states,
     )
     return from_dataset(system, study.dataset, study.options).problem

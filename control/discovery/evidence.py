@@ -10,27 +10,12 @@ import numpy as np
 RESOLUTION = 1e-3
 # Nearer to 1, a steady misfit would cost almost nothing.
 _MOST_CORRELATION = 0.99
-# For the standard deviation sqrt(1 - s + s * (value / its root mean square)^2): the shares s that are tried.
-_RELATIVE_SHARES = np.array([0, 0.3, 0.6, 0.8, 0.9, 0.97, 0.99, 0.999])
 
 
 def spreads(measured: np.ndarray) -> np.ndarray:
     """The standard deviation of each column or, of a constant one, a positive stand-in."""
     spread, size = np.nanstd(measured, axis=0), np.nanmax(np.abs(measured), axis=0)
     return np.where(spread > 1e-9 * size, spread, np.where(size > 0, size, 1))
-
-
-def noise_shape(fitted: np.ndarray, measured: np.ndarray) -> np.ndarray:
-    """Each measurement's standard deviation up to a factor for its output: constant, unless it clearly grows."""
-    shapes = []
-    for values, residuals, floor in zip(fitted.T, (measured - fitted).T, RESOLUTION * spreads(measured), strict=True):
-        seen = np.isfinite(residuals)
-        relative = np.where(seen, values, 0) ** 2 / (np.mean(values[seen] ** 2) + 1e-300)
-        variances = 1 - _RELATIVE_SHARES[:, None] * (1 - relative)
-        levels = np.mean((residuals[seen] ** 2 + floor**2) / variances[:, seen], axis=1)
-        deviances = seen.sum() * np.log(levels) + np.log(variances[:, seen]).sum(axis=1)
-        shapes.append(np.sqrt(variances[np.argmin(deviances + 2 * np.log(seen.sum()) * (_RELATIVE_SHARES > 0))]))
-    return np.transpose(shapes)
 
 
 class Evidence(NamedTuple):

@@ -12,6 +12,7 @@ import numpy as np
 from ...surrogate.model.system import System
 from ...surrogate.support.errors import InputError, shorten
 from ...surrogate.symbolic.graph import variable
+from ..data.cells import is_value
 from ..data.headings import split_unit
 from ..data.runs import column_of_runs
 from ..data.table import read_table
@@ -47,6 +48,8 @@ def blank_model(
         for name in [*states, *inputs]:
             table.find_all(name)
         for heading in dict.fromkeys(table.unused()):
+            if not any(map(is_value, table.text(table.header.index(heading)))):
+                continue
             name = _name_for(heading)
             if name in (*states, *inputs, "t"):
                 raise InputError(f"{table.source}: two columns would both be called {name}; rename one of them.")
@@ -75,7 +78,6 @@ def read(model: System, data: Any, options: FitOptions) -> tuple[Study, list[int
     """
     unranged = [state for state in model.states if state not in model.spec.states and state not in model.initial]
     model = model.replace(states=dict.fromkeys(unranged, (0, 1)) | model.spec.states)
-    # Without this, a model whose every start and parameter is known would be refused as having nothing to estimate.
     free_start = model.replace(states=dict.fromkeys(model.states, (0, 1)), initial={}, priors={})
     dated = isinstance(model.spec.t0, str)
     study = prepare(free_start if dated else free_start.replace(t0=None), data, options)

@@ -16,6 +16,8 @@ _PROPOSALS, _REACH = 6, 3
 # A model is not worth a fit if its criterion is expected to be this much worse than the best one's.
 _HOPELESS = 4
 _MOST_ROUNDS = 8
+# The search returns to the shortest pieces for a model that is this much better there. Less is only their want of data.
+_MOST_CLIMBS, _FAR_BETTER = 3, 10
 # Few, since a search on the longer pieces proposes the others again.
 _CARRIED = 3
 # The first pieces span about one swing of the liveliest state, which takes a spline this many knots.
@@ -50,14 +52,42 @@ def ladder(offsets: np.ndarray, rows_per_knot: float) -> list[np.ndarray]:
     return rungs
 
 
+def with_shorter_pieces(rungs: list[np.ndarray]) -> list[np.ndarray]:
+    """With a first rung that halves every piece which is long enough."""
+    first, lengths = rungs[0], np.diff(rungs[0])
+    middles = (first[:-1] + lengths // 2)[lengths >= 2 * _SHORTEST_PIECE]
+    return [np.union1d(first, middles), *rungs] if len(middles) else rungs
+
+
 def search(
-    trials: Trials, starts: Mapping[Support, np.ndarray], longer: Sequence[np.ndarray], tick: Callable[[], object]
+    trials: Trials,
+    starts: Mapping[Support, np.ndarray],
+    longer: Sequence[np.ndarray],
+    propose: Callable[[np.ndarray, np.ndarray], Mapping[Support, np.ndarray]],
+    tick: Callable[[], object],
 ) -> Outcome | None:
-    """From these starts on the pieces of `trials`, and on through the `longer` ones. None if no start can be fitted."""
+    """From these starts on the pieces of `trials`, and on through the `longer` ones. None if no start can be fitted.
+
+    A fit is linear only near itself. `propose(values, states)` finds models far from it that have much the same path.
+    """
     if not (found := _improved(trials, trials.fit(starts), tick)):
         return None
-    trials = trials.reweighted(found[0].fitted)
-    first = accepted = latest = Outcome(trials, _improved(trials, trials.fit(_carried(trials, found)), tick))
+    trials, outcome = trials.reweighted(found[0].fitted), None
+    for _ in range(_MOST_CLIMBS):
+        around, carried = found[0], _carried(trials, found)
+        proposals = propose(carried[around.support], around.states)
+        known, new = trials.fit(carried), trials.fit({s: v for s, v in proposals.items() if s not in carried})
+        if outcome and not (new and min(map(_score, new)) < min(map(_score, known), default=math.inf) - _FAR_BETTER):
+            break
+        outcome = _climb(Outcome(trials, _improved(trials, [*known, *new], tick)), longer, tick)
+        if (found := outcome.candidates)[0].support == around.support:
+            break
+    return outcome
+
+
+def _climb(first: Outcome, longer: Sequence[np.ndarray], tick: Callable[[], object]) -> Outcome:
+    """To the longest pieces that the best models can follow."""
+    trials, accepted, latest = first.trials, first, first
     for offsets in longer:
         trials = trials.cut(offsets)
         carried = _carried(trials, latest.candidates)

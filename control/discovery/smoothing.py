@@ -35,6 +35,11 @@ def smooth(clock: np.ndarray, measured: np.ndarray, offsets: np.ndarray) -> Smoo
     return Smoothed(rows, midpoints, len(clock) / intervals.max())
 
 
+def along(smoothed: Smoothed, states: np.ndarray) -> Smoothed:
+    """With a model's states in place of the splines. Within a run, the mean of two rows serves between them."""
+    return smoothed._replace(rows=states, midpoints=(states + np.vstack([states[1:], states[-1]])) / 2)
+
+
 def _regression_spline(t: np.ndarray, values: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, int]:
     """The least-squares cubic spline at the times `wanted`, and its number of intervals."""
     distinct, places, repeats = np.unique(t, return_inverse=True, return_counts=True)

@@ -14,7 +14,9 @@ import numpy as np
 
 from ..fitting.least_squares import minimize
 from ..fitting.problem import Problem
-from .evidence import RESOLUTION, noise_shape, spreads, weigh
+from ..uncertainty.cells import Cells
+from ..uncertainty.scatter import judge_scatter
+from .evidence import RESOLUTION, spreads, weigh
 from .subsets import Elimination, Quadratic, Regression, Support, pseudo_inverse
 
 # A descent ends when a step promises less than this much chi-square. Models are told apart by several units.
@@ -81,9 +83,21 @@ class Trials:
         problem, measured = self.problem, self.problem.records.measured
         if not problem.noise.has_free_level:
             return self
-        shape = noise_shape(fitted, measured) if problem.noise.name == "additive" else np.ones_like(measured)
+        cells, shape = self.cells(fitted), np.ones_like(measured)
+        if problem.noise.name == "additive":
+            floored = np.copysign(np.hypot(cells.residual, self._floors[cells.output]), cells.residual)
+            no_leverage, no_unknowns = np.zeros(len(floored)), np.zeros(0, bool)
+            cells = replace(cells, residual=floored)
+            scatter = judge_scatter(cells, no_leverage, no_unknowns, "additive", may_vary=True).scatter
+            deviation = scatter.take(cells.pool).deviation(cells.fitted, cells.time)
+            typical = np.sqrt(cells.by_pool(deviation**2) / np.bincount(cells.pool))
+            shape[cells.row, cells.output] = deviation / typical[cells.pool]
         weights = 1 / (shape * np.sqrt(np.nanmean((self._residuals(fitted) / shape) ** 2, axis=0) + self._floors**2))
         return replace(self, problem=replace(problem, records=replace(problem.records, weights=weights)))
+
+    def cells(self, fitted: np.ndarray) -> Cells:
+        """The residuals of all pieces as one problem, with no slopes."""
+        return Cells.along(self.problem, np.arange(self.pieces), fitted, np.empty((*fitted.shape, 0)), joint=True)
 
     def _residuals(self, fitted: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
@@ -99,6 +113,12 @@ class Trials:
         """The least noise of each output, on the scale of the residuals."""
         measured = self.problem.records.measured
         return RESOLUTION * (spreads(measured) if self.problem.noise.name == "additive" else np.ones(measured.shape[1]))
+
+    def share_lost(self, starts: Mapping[Support, np.ndarray]) -> float:
+        """Of these models, the share that cannot be integrated over every piece."""
+        groups = np.tile(np.arange(self.pieces), len(starts))
+        states = self.problem.trace(np.vstack(list(starts.values())), groups, slopes=False).states
+        return float(np.mean(~np.isfinite(states).reshape(len(starts), -1).all(axis=1)))
 
     def amplification(self, values: np.ndarray) -> float:
         """The most that a change in a piece's start grows along it, each state in units of its own spread."""

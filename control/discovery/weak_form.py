@@ -30,12 +30,16 @@ if TYPE_CHECKING:
 _PENALTY_FACTORS = (0.25, 1, 4, 16, 64)
 _FROM_EACH = 2
 _STARTS = 32
+# A penalty that no term can pay.
+_BARRED = 1e9
 
 
 class WeakForm:
-    """`noise` is each state's standard deviation."""
+    """The terms are evaluated along `smoothed`, and explain the changes in `measured`, whose deviation is `noise`."""
 
-    def __init__(self, system: System, records: Records, smoothed: Smoothed, noise: np.ndarray) -> None:
+    def __init__(
+        self, system: System, records: Records, smoothed: Smoothed, noise: np.ndarray, measured: np.ndarray
+    ) -> None:
         self._system, self._records, self._noise = system, records, noise
         self._variables = [*map(variable, (*system.states, *system.inputs)), CLOCK, *map(variable, system.parameters)]
         at_end = np.vstack([smoothed.rows[1:], smoothed.rows[-1]])
@@ -49,7 +53,7 @@ class WeakForm:
             width = int(np.clip(round(smoothed.rows_per_knot), 1, max((last - first) // 8, 1)))
             windows += [(centre, width) for centre in range(first + width, last - width + 1, max(width // 2, 1))]
         self._centres, self._widths = np.reshape(windows, (-1, 2)).astype(int).T
-        self._changes = self._tested(smoothed.rows.T)
+        self._changes = self._tested(measured.T)
 
     def _tested(self, values: np.ndarray) -> np.ndarray:
         """The change in the mean from each window to the next, scaled to the noise of one row. Rows are last."""
@@ -114,8 +118,16 @@ class WeakForm:
         others = Elimination(Quadratic(np.array(cost), gradient, curvature), np.arange(known, size), free)
         regression = Regression(others.reduced, np.zeros(len(terms)), count * len(self._centres), 1e-12 * cost)
         rankings = [list(regression.ranked(factor * penalties)) for factor in _PENALTY_FACTORS]
+        supports, degrees = (
+            [support for ranking in rankings for support in ranking[:_FROM_EACH]],
+            np.array([term.degree for term in terms]),
+        )
+        # Splines blunt a spike, and terms of high degree are the best at imitating what is left of it.
+        for degree in np.unique(degrees)[:-1]:
+            for factor in _PENALTY_FACTORS[::2]:
+                supports.append(next(iter(regression.ranked(np.where(degrees > degree, _BARRED, factor * penalties)))))
         proposals = {}
-        for support in [(), *(support for ranking in rankings for support in ranking[:_FROM_EACH])]:
+        for support in [(), *supports]:
             coefficients, moved = regression.coefficients(support), theta.copy()
             moved[free] += others.follow(coefficients)
             proposals[support] = np.append(np.clip(moved, unknowns.low, unknowns.high), coefficients)

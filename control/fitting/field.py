@@ -155,6 +155,7 @@ def fit_field(model: Any, data: Any, options: FitOptions) -> FitResult:
     outline = System(zeros, name=equations.name, parameters=equations.spec.parameters, initial=zeros)
     dataset, notes = _read(equations, outline, data, options)
     study = from_dataset(outline, dataset, options)
+    study.problem.unknowns.require_free()
     field = model if isinstance(model, Field) else train(equations, progress=options.progress)
     problem = FieldProblem(**study.problem.__getstate__(), network=field)
     if outside := first_outside(equations, np.append(problem.points[:, 0], problem.unknowns.low)[:, None]):

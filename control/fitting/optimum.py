@@ -109,6 +109,7 @@ class Optimum:
 
 def find_optimum(study: Study, groups: np.ndarray | None = None) -> Optimum:
     """Of all groups, or of those given."""
+    study.problem.unknowns.require_free()
     options, shared, notes = study.options, study.shared, list(study.notes)
     groups = np.arange(len(study.problem)) if groups is None else groups
     as_one = len(groups) > 1 and bool((shared == study.problem.unknowns.free).all())

@@ -150,7 +150,7 @@ def _shared(system: System, unknowns: Unknowns, options: FitOptions) -> np.ndarr
         names = {*names, *system.parameters} - {"all"}
     if names:
         require_known("shared", sorted(names), slot_names(system), "unknown")
-    return unknowns.free & [name.partition("[")[0] in names for name in unknowns.names]
+    return unknowns.free & np.array([name.partition("[")[0] in names for name in unknowns.names], bool)
 
 
 def _require_clear_start(system: System, dataset: Dataset) -> None:

@@ -34,6 +34,10 @@ class Unknowns:
         self.origin = self._warped(self.low)
         self.span = np.where(self.free, self._warped(self.high) - self.origin, 1)
 
+    def require_free(self) -> None:
+        if not self.free.any():
+            raise InputError("There is nothing to estimate; give a range in [parameters] or [states], or fix less.")
+
     def _warped(self, values: np.ndarray) -> np.ndarray:
         return np.log(values, out=np.array(values, float), where=self.logarithmic)
 
@@ -82,10 +86,8 @@ def declared_unknowns(
                 raise InputError(f"{name} cannot be fixed at {value}; give a finite number.")
             ranges[name] = declared[slot] if value is None else (value, value)
     require_known("fixed", fixed, {**ranges, **labels}, "unknown")
-    if all(low == high for low, high in ranges.values()):
-        raise InputError("There is nothing to estimate; give a range in [parameters] or [states], or fix less.")
     if len(ranges) > MAX_UNKNOWNS:
         raise InputError(
             f"A fit may have {MAX_UNKNOWNS:,} unknowns for each group; move some to [constants] or [initial]."
         )
-    return Unknowns(list(ranges), *np.transpose(list(ranges.values())))
+    return Unknowns(list(ranges), *np.reshape(list(ranges.values()), (-1, 2)).T)

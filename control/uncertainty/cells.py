@@ -53,12 +53,17 @@ class Cells:
 
     @classmethod
     def at(cls, problem: Problem, groups: np.ndarray, values: np.ndarray, joint: bool) -> Cells:
-        records, trace = problem.records, problem.trace(values, groups)
-        rows = records.rows(groups)
+        trace = problem.trace(values, groups)
+        return cls.along(problem, groups, trace.fitted, trace.slopes[..., problem.unknowns.free], joint)
+
+    @classmethod
+    def along(cls, problem: Problem, groups: np.ndarray, curves: np.ndarray, slopes: np.ndarray, joint: bool) -> Cells:
+        """From the fitted outputs at each row of these groups, and their slopes `(row, output, unknown)`."""
+        records, rows = problem.records, problem.records.rows(groups)
         output, place = np.nonzero(np.isfinite(records.measured[rows]).T)
         fit = np.repeat(np.arange(len(groups)), np.diff(records.offsets)[groups])[place]
-        measured, fitted = records.measured[rows[place], output], trace.fitted[place, output]
-        residual, slopes = measured - fitted, trace.slopes[place, output][:, problem.unknowns.free]
+        measured, fitted = records.measured[rows[place], output], curves[place, output]
+        residual, slopes = measured - fitted, slopes[place, output]
         if problem.noise.name == "log":
             size = np.maximum(fitted, 1e-12 * measured)
             residual, slopes = np.log(measured / size), slopes / size[:, None]

@@ -75,6 +75,13 @@ def trimmed(optimum: Optimum, inverse: Inverse) -> Trimmed:
     return Trimmed(optimum, cells_of(optimum), sorted(wild))
 
 
+def standing_out(cells: Cells, is_logarithmic: bool) -> np.ndarray:
+    """The wild values of a fit that is too costly to repeat for each suspect. It misses those that the fit follows."""
+    no_leverage = np.zeros(len(cells.fit))
+    suspects = _suspects(cells, no_leverage)
+    return _confirmed(cells, suspects, no_leverage, is_logarithmic) if suspects.any() else suspects
+
+
 def _cells_of(optimum: Optimum, fits: np.ndarray) -> Cells:
     """Of these fits, under their numbers in the whole."""
     cells = cells_of(optimum, fits)

@@ -108,6 +108,29 @@ def test_a_state_that_is_not_measured():
     assert damping == pytest.approx(-0.3, rel=0.1) and not result.decided
 
 
+def test_a_given_model_that_leaves_nothing_to_estimate():
+    data = simulated(lambda t, x, y: (y, x - x**3 - 0.25 * y), [[2, 0]], 18, 0.03)[["t", "x"]]
+    result = discover(data, System({"x": "y", "y": "x - x^3"}, initial={"x": 2, "y": 0}), degree=1)
+    assert result.terms == {"x": {}, "y": {"y": pytest.approx(-0.25, rel=0.02)}}
+
+
+def test_a_log_with_slips_remarks_and_time_stamps():
+    data = simulated(predation, [[8, 2], [3, 1]], 18, 0.05).assign(remark="ok")
+    data.loc[[10, 150], "y"] = 30, -9
+    data["t"] = pd.Timestamp("2026-05-01") + pd.to_timedelta(data.t, "h")
+    result = discover(data, group="run", time_unit="h")
+    require_equations(result, {"x": "x - 0.5*x*y", "y": "0.25*x*y - y"}, 0.02)
+    assert "rows 10 and 150" in result.notes[0] and result.system.spec.time_unit == "h"
+    with pytest.raises(InputError, match="give --group run"):
+        discover(data, time_unit="h")
+
+
+def test_a_spike_that_splines_blunt():
+    rates = lambda t, x, y, z: (-y - z, x + 0.2 * y, 0.2 + x * z - 5.7 * z)  # noqa: E731
+    result = discover(simulated(rates, [[3, 5, 0], [-8, -3, 0.1]], 15, 0.1, 150, names="xyz"), group="run")
+    require_equations(result, {"x": "-y - z", "y": "x + 0.2*y", "z": "0.2 + x*z - 5.7*z"}, 0.2)
+
+
 def test_the_command_writes_a_model_that_fit_train_and_control_take(run):
     levels = np.random.default_rng(0).uniform(0, 2, 21)
     data = simulated(lambda t, x: [2 * levels[int(t)] - 0.8 * x], [[0]], 20, 0.05, rows=161)
