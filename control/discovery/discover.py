@@ -24,7 +24,7 @@ from .evidence import spreads
 from .given import blank_model, given_model, read
 from .library import Term, candidate_terms, coefficient_names, penalties, with_terms
 from .result import Discovery, conclude
-from .search import Outcome, search, with_shorter_pieces
+from .search import Outcome, from_the_first_rows, search, with_shorter_pieces
 from .subsets import Support
 from .trials import Trials
 
@@ -119,7 +119,10 @@ def _searched(
         trials, rungs = Trials(_on_solver(problem, stiff), prices[tried]).reweighted(beginning.fitted), beginning.rungs
         if beginning.starts is None and trials.cut(rungs[0]).share_lost(on_pieces(rungs[0])) > _MOST_LOST:
             rungs = with_shorter_pieces(rungs)
-        if outcome := search(trials.cut(rungs[0]), on_pieces(rungs[0]), rungs[1:], propose, tick):
+        starts = on_pieces(rungs[0])
+        if beginning.starts is not None:
+            starts |= from_the_first_rows(trials, starts, tick)
+        if outcome := search(trials.cut(rungs[0]), starts, rungs[1:], propose, tick):
             return tried, outcome
     raise SolverError("No candidate can be integrated over the data; check the given equations and their ranges.")
 

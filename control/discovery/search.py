@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,8 @@ _CARRIED = 3
 _KNOTS_IN_A_PIECE, _SHORTEST_PIECE = 4, 7
 # Smooth data may be unstable all the same: from a start just below zero, a right epidemic blows up within a long piece.
 _FEWEST_PIECES = 8
+# The shares of each run that are followed in turn, where runs cannot be cut.
+_BEGINNINGS = (0.125, 0.25, 0.5)
 # Joining pieces removes starting values, and raises chi-square by about 1 for each. A rise beyond that by this many
 # standard deviations shows that the models cannot follow the longer pieces, as with chaos or a disturbed system.
 _SURPRISE = 5
@@ -83,6 +86,21 @@ def search(
         if (found := outcome.candidates)[0].support == around.support:
             break
     return outcome
+
+
+def from_the_first_rows(
+    trials: Trials, starts: Mapping[Support, np.ndarray], tick: Callable[[], object]
+) -> dict[Support, np.ndarray]:
+    """Starts for runs that cannot be cut: the best models of their beginnings, where no model is yet out of step."""
+    records, found = trials.problem.records, dict(starts)
+    lengths, places = np.diff(records.offsets), np.arange(len(records.clock)) - records.offsets[records.group]
+    for share in _BEGINNINGS:
+        kept = np.minimum(np.maximum((share * lengths).astype(int), 2 * _SHORTEST_PIECE), lengths)
+        early = records.select(np.flatnonzero(places < kept[records.group]), np.append(0, np.cumsum(kept)))
+        if np.isfinite(early.measured).any(axis=0).all():
+            part = replace(trials, problem=replace(trials.problem, records=early))
+            found = _carried(part, _improved(part, part.fit(found), tick)) or found
+    return {support: values for support, values in found.items() if support not in starts}
 
 
 def _climb(first: Outcome, longer: Sequence[np.ndarray], tick: Callable[[], object]) -> Outcome:
