@@ -1,7 +1,8 @@
 """The wall time of each command, from starting Python to its exit, on all cores.
 
-"Cold" has an empty cache, as just after installing. "Warm" is the same command again. Arguments are regular expressions
-that choose among the commands, as in `python benchmarks/commands.py ^fit 40-states`.
+"Cold" has an empty cache, as just after installing. "Warm" is the same command again. Its compilations are counted:
+each of LLVM's adds a file to the cache, and JAX logs its own. Arguments are regular expressions that choose among the
+commands, as in `python benchmarks/commands.py ^fit 40-states`.
 """
 
 import os
@@ -15,6 +16,9 @@ import numpy as np
 import pandas as pd
 from common import SHARED, processor, show, timed
 from discovery_systems import CLASSIC, simulate
+
+from tmpinn.cli.output import to_json
+from tmpinn.control import fit
 
 EXAMPLES, DATA = Path(__file__).resolve().parents[1] / "examples", SHARED / "data"
 START = [sys.executable, "-c", "from tmpinn.cli.main import main; main()"]
@@ -35,6 +39,13 @@ def chain(masses):
     return "\n".join(
         ["horizon = 2", "[equations]", *equations, "[states]", *states, "[parameters]", "k = [1, 2]", "a = [0, 1]"]
     )
+
+
+def pushed_chain(masses):
+    """The same row, to be brought to rest by a force on its first mass."""
+    cost = " + ".join(f"x{i}^2 + v{i}^2" for i in range(masses))
+    model = chain(masses).replace("horizon = 2", "horizon = 0.25").replace('v0 = "k', 'v0 = "force + k')
+    return f'{model}\n[inputs]\nforce = [-1, 1]\n[control]\ncost = "{cost} + force^2"'
 
 
 def pulse(rows):
@@ -58,34 +69,48 @@ def commands():
             [name, "predation.toml", f"{rows}-predation.csv", "--group", "run", "--shared", "all"]
             for name in ("fit", "sample")
         )
+        yield ["predict", "predation.toml", "--prior", f"{rows}-fit.json", "--group", "0", "-o", "forecast.png"]
     yield ["export", "swingup", "--format", "controller"]
     for model in "swingup", "epidemic", EXAMPLES / "cartpole.toml":
         yield ["control", model]
-    yield ["control", "swingup", "--episodes", "100"]
+    yield from (["control", "swingup", "--episodes", count] for count in ("10", "100"))
+    yield from (["control", model] for model in ("4-states-task.toml", "40-states-task.toml"))
     yield from (["train", EXAMPLES / f"{name}.toml"] for name in ("transport", "heat", "burgers"))
     yield from (["fit", EXAMPLES / "transport.toml", f"{rows}-rows.csv"] for rows in (200, 2_000))
     yield ["predict", EXAMPLES / "transport.toml", "-o", "u.png"]
+    yield ["check", EXAMPLES / "transport.toml"]
+
+
+def run(command, folder, cache):
+    """The seconds, and the number of compilations."""
+    kernels = len(list(cache.glob("kernels/*")))
+    environment = os.environ | {"TMPINN_CACHE": str(cache), "JAX_LOG_COMPILES": "1"}
+    done, spent = timed(
+        subprocess.run, [*START, *command], cwd=folder, env=environment, check=True, capture_output=True
+    )
+    return spent, len(list(cache.glob("kernels/*"))) - kernels + done.stderr.count(b"Finished XLA compilation")
 
 
 def main():
     rows = []
     with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "predation.toml").write_text(PREDATION)
         for size in 2, 20:
+            Path(folder, f"{2 * size}-states-task.toml").write_text(pushed_chain(size))
             Path(folder, f"{2 * size}-states.toml").write_text(chain(size))
             pulse(100 * size).to_csv(Path(folder, f"{100 * size}-rows.csv"), index=False)
             runs = simulate(*CLASSIC["Lotka-Volterra"], noise=0.15, rows=75 * size)
             runs.to_csv(Path(folder, f"{150 * size}-predation.csv"), index=False)
-        Path(folder, "predation.toml").write_text(PREDATION)
+            saved = fit(Path(folder, "predation.toml"), runs, group="run", shared="all").to_dict()
+            Path(folder, f"{150 * size}-fit.json").write_text(to_json(saved))
         for number, command in enumerate(commands()):
             label = " ".join(Path(word).name for word in command)
             if not any(re.search(pattern, label) for pattern in sys.argv[1:] or [""]):
                 continue
-            environment = os.environ | {"TMPINN_CACHE": f"{folder}/cache{number}"}
-            options = {"cwd": folder, "env": environment, "check": True, "capture_output": True}
-            times = [timed(subprocess.run, [*START, *command], **options)[1] for _ in range(2)]
-            rows.append([f"`{label}`", *(f"{spent:.1f}" for spent in times)])
+            (cold, _), (warm, compiled) = (run(command, folder, Path(folder, f"cache{number}")) for _ in range(2))
+            rows.append([f"`{label}`", f"{cold:.1f}", f"{warm:.1f}", compiled])
             print(*rows[-1], file=sys.stderr)
-    show(processor(), ["tmpinn ...", "Cold, s", "Warm, s"], rows)
+    show(processor(), ["tmpinn ...", "Cold, s", "Warm, s", "Warm compilations"], rows)
 
 
 if __name__ == "__main__":

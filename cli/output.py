@@ -103,6 +103,8 @@ def panels(count: int, title: str, columns: int = 3, automatic: bool = False) ->
 
     matplotlib.rcParams["text.parse_math"] = False
     matplotlib.rcParams["axes.formatter.use_mathtext"] = False
+    # Finding a place for each title would measure every tick label once more.
+    matplotlib.rcParams["axes.titley"] = 1.0
     columns = min(count, columns)
     rows = math.ceil(count / columns)
     figure = Figure(figsize=(max(4 * columns, 6), 3 * rows + 0.6), layout="constrained" if automatic else None)

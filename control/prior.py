@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..surrogate.support.cache import cached
+from ..surrogate.support.cache import cached_data
 from ..surrogate.support.errors import InputError, SolverError, shorten, suggest
 from ..surrogate.support.files import read_text
 from .saved_fit import FORMAT, VERSION, SavedFit
@@ -118,7 +118,7 @@ class Prior:
         options |= {"group": "@group"} if len(tables) > 1 else {"shared": ()}
         model = self.whole.model | {"t0": starts.pop() if len(starts) == 1 else None}
         key = versioned(json.dumps([model, table, options]))
-        outcome = json.loads(cached("draws", key, lambda: json.dumps(_sample(model, table, options)).encode()))
+        outcome = cached_data("draws", key, lambda: _sample(model, table, options))
         if "error" in outcome:
             raise SolverError(outcome["error"])
         own = outcome["draws"][f"g{list(tables).index(str(self.group))}" if len(tables) > 1 else ""]

@@ -18,4 +18,4 @@ def versioned(key: str) -> str:
 
 def stored(key: str | None, build: Callable[[], Module]) -> Executable:
     """With no key, the module is traced each time."""
-    return Executable(build()) if key is None else Executable.cached(versioned(key), build)
+    return Executable.cached(key and versioned(key), build)

@@ -54,6 +54,11 @@ def _most_telling(episodes: Sequence[Episode]) -> Episode:
     return breached[int((excess / np.maximum(excess.max(axis=0), 1e-300)).sum(axis=1).argmax())]
 
 
+def _draw_held(ax: Any, times: np.ndarray, values: np.ndarray, **style: Any) -> None:
+    """Far quicker than `stairs`."""
+    ax.plot(times, np.append(values, values[-1]), drawstyle="steps-post", **style)
+
+
 class _Picture:
     def __init__(self, system: System, episodes: Sequence[Episode]) -> None:
         self.system, self.task, self.shown = system, task_of(system), _most_telling(episodes)
@@ -140,10 +145,10 @@ class _Picture:
     def _input(self, i: int, ax: Any) -> None:
         task, shown, is_control = self.task, self.shown, i < len(self.task.controls)
         for other in self.others if is_control else ():
-            ax.stairs(other.actions[:, i], self._times(other), baseline=None, **_OTHERS)
+            _draw_held(ax, self._times(other), other.actions[:, i], **_OTHERS)
         style = {"color": "C2", "label": "input"} if is_control else {"color": "C5", "label": "disturbance"}
         values = np.hstack([shown.actions, shown.signals])[:, i]
-        ax.stairs(values, self._times(shown), baseline=None, linewidth=1.5, zorder=3, **style)
+        _draw_held(ax, self._times(shown), values, linewidth=1.5, zorder=3, **style)
         for limit in (task.input_low[i], task.input_high[i]) if is_control else ():
             ax.axhline(limit, **_LIMIT)
         self._aims(ax, task.inputs[i])

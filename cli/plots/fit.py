@@ -34,10 +34,10 @@ def draw_fit(result: FitResult, name: str, as_json: bool) -> list[str]:
         right.set_subplotspec(grid[row, 1])
         _draw_curve(left, clock, curves[output], points, "C0", "black")
         _draw_wild(left, result, [output])
-        left.set_title(output, y=1)
+        left.set_title(output)
         draw_points(right, clock, points["t"], points["standardised"], points.get("censored", 0), "C0")
         right.axhline(0, color="grey", linewidth=0.8)
-        right.set_title(f"residuals of {output}, in standard deviations", y=1, fontsize="medium")
+        right.set_title(f"residuals of {output}, in standard deviations", fontsize="medium")
         clock.label(right)
     axes[-1].set_subplotspec(grid[:2, 2])
     _draw_correlations(axes[-1], result)
@@ -109,7 +109,7 @@ def _draw_wild(axis: Any, fit: FitResult, outputs: list[str]) -> None:
 def _draw_correlations(axis: Any, fit: FitResult) -> None:
     axis.imshow(fit.correlations, cmap="RdBu_r", vmin=-1, vmax=1)
     axis.set_anchor("N")
-    axis.set_title("correlations: blue -1, red +1", y=1, fontsize="medium")
+    axis.set_title("correlations: blue -1, red +1", fontsize="medium")
     names = [name[:12] for name in fit.estimates] if len(fit.estimates) <= MOST_PANELS else []
     axis.set_xticks(range(len(names)), names, rotation=45, ha="right", fontsize="small")
     axis.set_yticks(range(len(names)), names, fontsize="small")

@@ -7,7 +7,7 @@ import numpy as np
 from ...surrogate.model.ranges import spectral_radius
 from ...surrogate.model.system import System
 from ...surrogate.model.task import task_of
-from ...surrogate.native.kernel import Kernel
+from ...surrogate.native.kernel import Kernel, Listing
 from ...surrogate.solver.solver import Solver
 from ...surrogate.symbolic.calculus import jacobian
 from ...surrogate.symbolic.graph import Function, Node
@@ -69,7 +69,8 @@ def survey(system: System, solver: Solver) -> Survey:
 
 def _random_runs(system: System, solver: Solver) -> tuple[np.ndarray, np.ndarray]:
     """The values of `task.variables` along the runs, and each state's move in the period that followed."""
-    task, rng, flow = task_of(system), np.random.default_rng(0), Kernel(solver.program(), quick=True)
+    task, rng = task_of(system), np.random.default_rng(0)
+    flow = Kernel.cached(f"quick {solver.content}", lambda: Listing.of(solver.program(), quick=True))
     periods = system.periods()
     free = (-np.inf, np.inf)
     low, high = np.array([free if name in periods else system.ranges.get(name, free) for name in system.states]).T

@@ -13,9 +13,10 @@ import numpy as np
 
 from ..model.arguments import argument_names, arrange, batch_shape
 from ..native.jacobians import JacobianKernel
-from ..native.kernel import Kernel, as_rows
+from ..native.kernel import Kernel, Listing, as_rows
 from ..support.errors import InputError, shorten, suggest
 from ..symbolic.graph import if_less
+from ..symbolic.program import Program
 
 if TYPE_CHECKING:
     from .interface import FlowMap
@@ -177,7 +178,14 @@ class NativeFlow:
         return self._plans.setdefault(key, _Plan(kernel, attempts, reshapes, defaults, batch, math.prod(batch), times))
 
     def _compiled(self, variant: _Variant, attempt: int) -> Kernel | JacobianKernel:
-        flow, wrt, dtype = self._flow, variant.wrt, variant.dtype
+        key = self._flow.content and f"{variant} {attempt} {self._flow.content}"
+        build = functools.partial(self._program, variant, attempt)
+        if variant.wrt:
+            return JacobianKernel(build, variant.wrt, variant.dtype, key)
+        return Kernel.cached(key, lambda: Listing.of(build(), variant.dtype))
+
+    def _program(self, variant: _Variant, attempt: int) -> Program:
+        flow = self._flow
         if variant.whole and flow.fastest_time is not None:
             program = flow.program_at(flow.fastest_time)
         else:
@@ -187,4 +195,4 @@ class NativeFlow:
             groups = dict(sorted(program.inputs.items(), key=lambda item: item[0] == "t"))
             factor = if_less(0, self.domain.indicator(groups), 1, math.nan)
             program = replace(program, outputs={"x": [x * factor for x in program.outputs["x"]]})
-        return JacobianKernel(program, wrt, dtype) if wrt else Kernel(program, dtype)
+        return program

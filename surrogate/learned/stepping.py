@@ -37,6 +37,11 @@ class Stepper:
         self._length = self.mesh.length if self.mesh.length.op == "const" else _LENGTH
         self.first = [x - centre for x, centre in zip(self.mesh.opening(system.x), self.centres, strict=True)]
 
+    @property
+    def content(self) -> str:
+        """All that its programs depend on."""
+        return f"{self.horizon} {self.needs_float64} {self.system.key} {self.scheme.model_dump_json()}"
+
     def from_point(self, nodes: Sequence[Node], point: Sequence[Node]) -> Vector:
         """A graph of the dynamics, for the current step if it starts at `point`."""
         of_step = {_LENGTH: self.mesh.length, **self.mesh.modes}

@@ -13,7 +13,7 @@ from ..learned.stepping import Stepper
 from ..learned.surrogate import Surrogate
 from ..learned.taylor_model import TaylorModel
 from ..model.arguments import ELAPSED, arrange, batch_shape
-from ..native.kernel import Kernel
+from ..native.kernel import Kernel, Listing
 from ..solver.tableaux import rk4_step, rodas4_step
 from ..support.errors import InputError
 from ..symbolic.calculus import push_forward
@@ -43,6 +43,12 @@ def estimate_error(phi: Surrogate, x0: Any, theta: Any, t: Any, u: Any, start: A
 
 @functools.lru_cache(maxsize=8)
 def _kernels(phi: Surrogate) -> tuple[Kernel, Kernel]:
+    programs, key = functools.cache(lambda: _programs(phi)), phi.stepper.content
+    first = Kernel.cached(f"first error {key}", lambda: Listing.of(programs()[0]))
+    return first, Kernel.cached(f"next error {key}", lambda: Listing.of(programs()[1]))
+
+
+def _programs(phi: Surrogate) -> tuple[Program, Program]:
     """One gives the first state: the step's start, the mesh's variables and the error. The other takes a step.
 
     That also gives the largest size of each error in the step up to `t`, and whether `t` lies further on.
@@ -80,7 +86,7 @@ def _kernels(phi: Surrogate) -> tuple[Kernel, Kernel]:
         passes=_PIECES,
     )
     first = [*stepper.first, *(row.start for row in mesh.loop), *[ZERO] * count]
-    return Kernel(Program(inputs, {"state": first})), Kernel(over_step)
+    return Program(inputs, {"state": first}), over_step
 
 
 def _error_rates(stepper: Stepper, path: list[Node], fraction: Node, error: list[Node]) -> list[Node]:

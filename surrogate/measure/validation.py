@@ -10,7 +10,7 @@ from ..learned.stepping import Stepper
 from ..model.domain import Domain
 from ..model.schedule import Schedule
 from ..model.scope import CLOCK
-from ..native.kernel import Kernel
+from ..native.kernel import Kernel, Listing
 from ..solver.solver import Solver
 from ..symbolic.graph import Function
 from .accuracy import quantile, statistics, trajectory_errors
@@ -37,9 +37,11 @@ def solve(solver: Solver, domain: Domain, rows: Rows, times: np.ndarray) -> tupl
     return states, whole
 
 
-def kernel_of(stepper: Stepper, dtype: type = np.float64) -> Kernel:
-    """For rising times."""
-    return Kernel(stepper.resumable_program, dtype, quick=stepper.mesh.most_steps < _QUICK_STEPS)
+def kernel_of(stepper: Stepper, dtype: type = np.float64, kept: bool = False) -> Kernel:
+    """For rising times. The cache is of use only for a stepper that is `kept` beyond the search."""
+    quick = stepper.mesh.most_steps < _QUICK_STEPS
+    key = f"{np.dtype(dtype)} {stepper.content}" if kept else None
+    return Kernel.cached(key, lambda: Listing.of(stepper.resumable_program, dtype, quick=quick))
 
 
 def errors_where_defined(states: np.ndarray, exact: np.ndarray, spans: np.ndarray) -> np.ndarray:
@@ -69,7 +71,7 @@ class Validation:
         self.peaks: Peaks
 
     def _kernel(self, scheme: Scheme, dtype: type = np.float64) -> Kernel:
-        return kernel_of(Stepper(self.solver.system, scheme, self.domain.ranges["t"]["t"][1]), dtype)
+        return kernel_of(Stepper(self.solver.system, scheme, self.domain.ranges["t"]["t"][1]), dtype, kept=True)
 
     def states(self, scheme: Scheme) -> np.ndarray:
         return self._kernel(scheme).at_times(self.times, **self.rows)["x"]

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..support.cache import cached
+from ..support.cache import cached_data
 from ..symbolic.procedure.module import Memory, Module, Signature
 from .kernel import enter, kernel_ir
 from .llvm.machine import load, load_all, register_bits
@@ -50,10 +49,9 @@ class Executable:
         self._enter = enter()
 
     @classmethod
-    def cached(cls, key: str, build: Callable[[], Module]) -> Executable:
+    def cached(cls, key: str | None, build: Callable[[], Module]) -> Executable:
         """Skips the tracing too, in a later process. `key` must cover all that `build` reads outside `surrogate`."""
-        text = cached("listings", f"{register_bits()} {key}", lambda: json.dumps(_Listing.of(build())).encode())
-        return cls(_Listing(*json.loads(text)))
+        return cls(_Listing(*cached_data("listings", key and f"{register_bits()} {key}", lambda: _Listing.of(build()))))
 
     def memory(self) -> Memory:
         return Memory(self._size)

@@ -1,47 +1,71 @@
 """The output "x" of a program together with its Jacobians, at a bounded cost in compilation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..support.cache import cached_data
 from ..symbolic.graph import Node, if_less, ordered, variables
 from ..symbolic.program import Program
 from ..symbolic.sparsity import bits, colours
-from .kernel import Kernel
+from .kernel import Kernel, Listing
+from .llvm.machine import register_bits
 
 # Operations times columns. Beyond this, one kernel computes a few columns and runs several times.
 _BUDGET = 8000
 
 
-class JacobianKernel:
-    """A large program loops over its columns. Those that no state has in common are computed as one."""
+class _Plan(NamedTuple):
+    """With `colours`, the kernel computes `width` of them at once, and `pattern` lists each row's columns."""
 
-    def __init__(self, program: Program, wrt: Sequence[str], dtype: np.dtype) -> None:
-        self._widths = [len(program.inputs[group]) for group in wrt]
-        columns = [node for group in wrt for node in program.inputs[group]]
-        affordable = max(_BUDGET // len(ordered(program.for_evaluation().roots())), 1)
-        self._seeds = None
-        if len(columns) <= affordable:
-            program = program.with_jacobians("x", {group: program.inputs[group] for group in wrt})
-        else:
-            pattern = program.pattern("x", columns)
-            self._colours = np.array(colours(pattern, len(columns)))
-            self._nonzero = np.zeros((len(pattern), len(columns)), dtype)
-            for row, mask in zip(self._nonzero, pattern, strict=True):
-                row[bits(mask)] = 1
-            runs = math.ceil((self._colours.max() + 1) / affordable)
-            width = math.ceil((self._colours.max() + 1) / runs)
-            seeds = [variables(f"seed{i}/", len(columns)) for i in range(width)]
-            program, derivatives = program.with_tangents("x", [dict(zip(columns, s, strict=True)) for s in seeds])
-            inputs = {**program.inputs, "seeds": [node for seed in seeds for node in seed]}
-            outputs = {"x": program.outputs["x"], "columns": [node for nodes in derivatives for node in nodes]}
-            program = replace(program, inputs=inputs, outputs=outputs)
-            self._seeds = (np.arange(runs * width)[:, None] == self._colours).astype(dtype).reshape(runs, -1)
-        first = program.outputs["x"][0]
-        outputs = {name: [nan_with(first, node) for node in nodes] for name, nodes in program.outputs.items()}
-        self._kernel = Kernel(replace(program, outputs=outputs), dtype)
+    listing: Sequence[Any]
+    widths: list[int]
+    colours: list[int] | None = None
+    pattern: Sequence[list[int]] = ()
+    width: int = 0
+
+
+def _planned(program: Program, wrt: Sequence[str], dtype: np.dtype) -> _Plan:
+    plan = _Plan((), [len(program.inputs[group]) for group in wrt])
+    columns = [node for group in wrt for node in program.inputs[group]]
+    affordable = max(_BUDGET // len(ordered(program.for_evaluation().roots())), 1)
+    if len(columns) <= affordable:
+        program = program.with_jacobians("x", {group: program.inputs[group] for group in wrt})
+    else:
+        pattern = program.pattern("x", columns)
+        count = max(coloured := colours(pattern, len(columns))) + 1
+        width = math.ceil(count / math.ceil(count / affordable))
+        plan = plan._replace(colours=coloured, pattern=list(map(bits, pattern)), width=width)
+        seeds = [variables(f"seed{i}/", len(columns)) for i in range(width)]
+        program, derivatives = program.with_tangents("x", [dict(zip(columns, s, strict=True)) for s in seeds])
+        inputs = {**program.inputs, "seeds": [node for seed in seeds for node in seed]}
+        outputs = {"x": program.outputs["x"], "columns": [node for nodes in derivatives for node in nodes]}
+        program = replace(program, inputs=inputs, outputs=outputs)
+    first = program.outputs["x"][0]
+    outputs = {name: [nan_with(first, node) for node in nodes] for name, nodes in program.outputs.items()}
+    return plan._replace(listing=Listing.of(replace(program, outputs=outputs), dtype))
+
+
+class JacobianKernel:
+    """A large program loops over its columns. Those that no state has in common are computed as one.
+
+    `key` stands for all three arguments in the cache, as for `Kernel.cached`.
+    """
+
+    def __init__(self, build: Callable[[], Program], wrt: Sequence[str], dtype: np.dtype, key: str | None) -> None:
+        key = key and f"{register_bits()} {key}"
+        plan = _Plan(*cached_data("listings", key, lambda: _planned(build(), wrt, dtype)))
+        self._kernel, self._widths, self._seeds = Kernel(Listing(*plan.listing)), plan.widths, None
+        if plan.colours is not None:
+            self._colours = np.array(plan.colours)
+            self._nonzero = np.zeros((len(plan.pattern), len(plan.colours)), dtype)
+            for row, columns in zip(self._nonzero, plan.pattern, strict=True):
+                row[columns] = 1
+            runs = math.ceil((self._colours.max() + 1) / plan.width)
+            self._seeds = (np.arange(runs * plan.width)[:, None] == self._colours).astype(dtype).reshape(runs, -1)
 
     def results(self, inputs: Sequence[np.ndarray], rows: int, times: tuple[int, ...]) -> list[np.ndarray]:
         """As `Kernel.results`: the state, then each Jacobian with its rows joined."""

@@ -4,10 +4,11 @@ import ctypes
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ..support.cache import cached_data
 from ..support.threads import in_threads
 from ..symbolic.adjoint import Adjoint
 from ..symbolic.graph import ordered
@@ -22,6 +23,30 @@ _THREADED_WORK = 4e7
 _TYPICAL_PASSES = 20
 
 
+class Listing(NamedTuple):
+    """A kernel before it is compiled, as plain data. `work` is a typical row's, in operations on bytes."""
+
+    dtype: str
+    inputs: dict[str, int]
+    outputs: dict[str, int]
+    lanes: int
+    work: float
+    ir: str
+    quick: bool
+
+    @classmethod
+    def of(cls, program: Program, dtype: Any = np.float64, lanes: int | None = None, quick: bool = False) -> Self:
+        program, dtype = program.for_evaluation(), np.dtype(dtype)
+        if dtype not in (np.float32, np.float64):
+            raise ValueError(f"A kernel works in float32 or float64, not in {dtype}.")
+        bits, size = _arithmetic_bits(program, dtype), len(ordered(program.roots()))
+        lanes = lanes or _best_lanes(size, bits, quick)
+        inputs = {name: len(nodes) for name, nodes in program.inputs.items()}
+        outputs = {name: len(nodes) for name, nodes in program.outputs.items()}
+        work = bits / 8 * (size + 10) * min(program.passes + 1, _TYPICAL_PASSES)
+        return cls(dtype.name, inputs, outputs, lanes, work, kernel_ir(program, dtype, lanes, quick), quick)
+
+
 class Kernel:
     """`kernel(**groups)` gives the program's outputs by name.
 
@@ -34,20 +59,20 @@ class Kernel:
     """
 
     def __init__(
-        self, program: Program, dtype: Any = np.float64, lanes: int | None = None, quick: bool = False
+        self, program: Program | Listing, dtype: Any = np.float64, lanes: int | None = None, quick: bool = False
     ) -> None:
-        program = program.for_evaluation()
-        self.dtype = np.dtype(dtype)
-        if self.dtype not in (np.float32, np.float64):
-            raise ValueError(f"A kernel works in float32 or float64, not in {self.dtype}.")
-        self.inputs = {name: len(nodes) for name, nodes in program.inputs.items()}
-        self.outputs = {name: len(nodes) for name, nodes in program.outputs.items()}
-        bits, size = _arithmetic_bits(program, self.dtype), len(ordered(program.roots()))
-        self.lanes = lanes or _best_lanes(size, bits, quick)
-        self.address = load(kernel_ir(program, self.dtype, self.lanes, quick), "kernel", quick)
+        listing = program if isinstance(program, Listing) else Listing.of(program, dtype, lanes, quick)
+        self.dtype, self.lanes = np.dtype(listing.dtype), listing.lanes
+        self.inputs, self.outputs = listing.inputs, listing.outputs
+        self.address = load(listing.ir, "kernel", listing.quick)
         self._enter = enter()
-        self._threaded_rows = _THREADED_WORK / (bits / 8 * (size + 10) * min(program.passes + 1, _TYPICAL_PASSES))
+        self._threaded_rows = _THREADED_WORK / listing.work
         self._nothing = np.empty(0, self.dtype)
+
+    @classmethod
+    def cached(cls, key: str | None, build: Callable[[], Listing]) -> Self:
+        """A later process then builds no graph, which for a large model takes longer than most calls."""
+        return cls(Listing(*cached_data("listings", key and f"{register_bits()} {key}", build)))
 
     def __call__(self, **groups: Any) -> dict[str, np.ndarray]:
         return self._evaluate(groups, ())

@@ -7,9 +7,12 @@ Past its size limit, the entries that have gone unused the longest are removed.
 import contextlib
 import functools
 import hashlib
+import json
 import os
+import zlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -64,6 +67,13 @@ def cached(kind: str, key: str, build: Callable[[], bytes], by_source: bool = Tr
             _sweep(folder, (1 - _SLACK) * limit)
             _room[folder] = _SLACK * limit
     return content
+
+
+def cached_data(kind: str, key: str | None, build: Callable[[], Any]) -> Any:
+    """For what JSON can hold. Listings of code shrink tenfold when compressed. With no key, nothing is kept."""
+    if key is None:
+        return build()
+    return json.loads(zlib.decompress(cached(kind, key, lambda: zlib.compress(json.dumps(build()).encode(), 1))))
 
 
 def _read(path: Path) -> bytes | None:

@@ -81,6 +81,39 @@ def test_control_prints_draws_and_animates(run):
     assert "99th percentile" in run("control", "epidemic")[1]
 
 
+def test_a_warm_command_generates_no_code_and_loads_no_jax(tmp_path):
+    (tmp_path / "decay.toml").write_text(DECAY)
+    (tmp_path / "data.csv").write_text("t,x\n0,5.1\n1,2.9\n2,1.9\n3,1.0\n4,0.7\n5,0.4\n6,0.3\n7,0.1\n8,0.1")
+    commands = [
+        "train swingup",
+        "predict swingup",
+        "check swingup --trajectories 100",
+        "export swingup --format c",
+        "control swingup --steps 5 --no-plot",
+        "fit decay.toml data.csv -o fit.json --no-plot",
+        "predict decay.toml --prior fit.json --samples 5",
+        "sample decay.toml data.csv --draws 100 --no-plot",
+        "discover data.csv --no-plot",
+    ]
+    script = f"""
+import sys
+from tmpinn.cli.main import main
+for command in {commands}:
+    try:
+        main(command.split())
+    except SystemExit as stop:
+        assert not stop.code, stop.code
+print("jax" in sys.modules)
+"""
+    python(script, tmp_path)
+    no_compiler = """
+from tmpinn.surrogate.native import executable, kernel
+from tmpinn.surrogate.native.llvm import machine
+machine._object_code = kernel.kernel_ir = executable.generate = None
+"""
+    assert python(no_compiler + script, tmp_path).endswith("False\n")
+
+
 def test_doctor_checks_the_cpu(run):
     status, out, _ = run("doctor", "--json")
     assert status == 0 and {check["device"] for check in json.loads(out)["checks"]} >= {"cpu"}

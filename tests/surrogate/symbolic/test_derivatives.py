@@ -86,7 +86,7 @@ def test_separate_parts_share_the_columns_of_a_large_jacobian(rows):
     program, matrix = rings(10, 4)
     assert max(colours(program.pattern("x", [*program.inputs["x0"], *program.inputs["k"]]), 80)) == 7
     x0, k = np.random.default_rng(1).uniform(0.2, 1, (2, rows, 40))
-    kernel = JacobianKernel(program, ["x0", "k"], np.dtype(float))
+    kernel = JacobianKernel(lambda: program, ["x0", "k"], np.dtype(float), key=None)
     _, by_x0, by_k = kernel.results([x0, k, np.array([[[0.5], [1.0]]])], rows, (2,))
     assert by_k.shape == (rows, 2, 1600)
     for row in range(rows)[-1:]:
