@@ -6,7 +6,7 @@ import json
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -117,8 +117,11 @@ class Prior:
             table["@group"] = [f"g{i}" for i, own in enumerate(tables.values()) for _ in own["t"]]
         options |= {"group": "@group"} if len(tables) > 1 else {"shared": ()}
         model = self.whole.model | {"t0": starts.pop() if len(starts) == 1 else None}
-        key = versioned(json.dumps([model, table, options]))
-        outcome = cached_data("draws", key, lambda: _sample(model, table, options))
+        fits = [self.whole.groups[label] if label else self.fit for label in tables]
+        others = zip(*([other["estimates"] for other in fit.other_minima] for fit in fits), strict=False)
+        minima = [[fit.estimates for fit in fits], *map(list, others)]
+        key = versioned(json.dumps([model, table, options, minima]))
+        outcome = cached_data("draws", key, lambda: _sample(model, table, options, minima))
         if "error" in outcome:
             raise SolverError(outcome["error"])
         own = outcome["draws"][f"g{list(tables).index(str(self.group))}" if len(tables) > 1 else ""]
@@ -155,13 +158,19 @@ class Prior:
         return dict(zip(names, draws.T, strict=True))
 
 
-def _sample(model: dict[str, Any], table: dict[str, list[Any]], options: dict[str, Any]) -> dict[str, Any]:
+def _sample(
+    model: dict[str, Any], table: dict[str, list[Any]], options: dict[str, Any], minima: list[list[dict[str, float]]]
+) -> dict[str, Any]:
     """The `draws` by group and name, or the `error`. A failure takes longest of all, and so is worth keeping too."""
     from ..surrogate.model.system import System
-    from .sampling.sample import sample
+    from .fitting.optimum import find_optimum
+    from .fitting.options import FitOptions
+    from .fitting.study import prepare
+    from .sampling.sample import sample_around
 
     try:
-        posterior = sample(System.from_dict(model), table, _DRAWS, **options)
+        study = prepare(System.from_dict(model), table, FitOptions.from_keywords(**options), sampling=True)
+        posterior = sample_around(find_optimum(replace(study, known_minima=minima)), _DRAWS)
     except (SolverError, InputError) as error:
         return {"error": str(error)}
     return {"draws": {label: own.draws.to_dict("list") for label, own in (posterior.groups or {"": posterior}).items()}}
@@ -173,17 +182,24 @@ def _matrix(table: Mapping[str, Mapping[str, float | None]], names: Sequence[str
     )
 
 
-def load_prior(source: Any, group: str | None = None) -> Prior:
+def load_prior(source: Any, group: str | None = None, *, with_starts: bool = True) -> Prior:
     """`source` is a result of `fit` or `sample`, its `to_dict()`, or the path of the JSON that their commands wrote.
 
-    Of a result with groups, `group` chooses one.
+    `group` chooses among groups. If they share all parameters, that is needed only `with_starts`.
     """
     if isinstance(source, Prior):
         return source
     fit = whole = _read(source)
     if whole.groups:
+        fitted = {label: own for label, own in whole.groups.items() if own.status != "failed"}
+        own_unknowns = {name for own in fitted.values() for name in own.estimates} - whole.estimates.keys()
+        is_alike = all(name.endswith("(0)") for name in own_unknowns) and not any(
+            own.aliases for own in fitted.values()
+        )
+        if group is None and not with_starts and is_alike:
+            group = next(iter(fitted), None)
         if str(group) not in whole.groups:
-            raise InputError(f"The fit has groups; choose one. {suggest(str(group or ''), whole.groups)}")
+            raise InputError(f"The fit has groups; choose one with --group. {suggest(str(group or ''), whole.groups)}")
         fit = whole.groups[str(group)]
     if fit.status == "failed":
         raise InputError("That fit failed, so it has no estimates to rely on; use another.")

@@ -35,7 +35,11 @@ def command(
 
 def _design(found: dict[str, Any]) -> str:
     each = "{stages} trained stages" if found.get("stages") else "order {order}"
-    parts = [f"{{steps}} steps of {each}", "{hidden_units} hidden units", "{end_stages} stages straight to the horizon"]
+    parts = [
+        f"{{steps}} step{'s' * (found['steps'] != 1)} of {each}",
+        "{hidden_units} hidden units",
+        "{end_stages} stages straight to the horizon",
+    ]
     present = [True, found.get("hidden_units"), found.get("end_stages")]
     return ", ".join(part.format(**found) for part, wanted in zip(parts, present, strict=True) if wanted)
 

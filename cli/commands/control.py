@@ -61,7 +61,7 @@ def command(
         "setpoints": {n: v for n, v in scheduled.items() if n in task.spec.setpoints} | numbers("--setpoint", setpoint),
         "disturbances": {n: v for n, v in scheduled.items() if n in system.disturbances}
         | numbers("--disturbance", disturbance),
-        "prior": prior and load_prior(prior, group),
+        "prior": prior and load_prior(prior, group, with_starts=False),
     }
     for name, middle in zip(system.disturbances, task.disturbance_rest, strict=True):
         if name not in given["disturbances"]:

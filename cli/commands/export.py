@@ -81,6 +81,6 @@ def _controller(
     loaded = load_odes(model)
     # A model with no task is refused before it is trained.
     task_of(loaded if isinstance(loaded, System) else loaded.system)
-    belief = load_prior(prior, group) if prior else None
+    belief = load_prior(prior, group, with_starts=False) if prior else None
     files = export_controller(flow_or_solver(loaded, _CONTROLLER_RTOL), output, known=known, prior=belief)
     return {"files": list(map(str, files))}

@@ -115,6 +115,8 @@ def find_optimum(study: Study, groups: np.ndarray | None = None) -> Optimum:
     as_one = len(groups) > 1 and bool((shared == study.problem.unknowns.free).all())
     sloppy = (as_one or len(study.problem) == 1) and study.given is None and is_sloppy(study.problem)
     rough, exact = on_solvers(study.problem, sloppy)
+    if study.known_minima:
+        return _from_known_minima(study, rough, exact)
     label = _COSTS.get(exact.noise.name, ("SSE", 1.0))
     with Watch(options.progress, *label) as watch:
         plan = Plan(rough, exact, options.starts, options.seed, watch)
@@ -145,6 +147,18 @@ def find_optimum(study: Study, groups: np.ndarray | None = None) -> Optimum:
     if quick is not rough:
         _report_surrogate(optimum, repeated)
     return optimum
+
+
+def _from_known_minima(study: Study, rough: Problem, exact: Problem) -> Optimum:
+    unknowns, groups = exact.unknowns, np.arange(len(exact))
+    pairs = list(zip(unknowns.names, unknowns.low, strict=True))
+    best, *others = (
+        np.array([[own.get(*pair) for pair in pairs] for own in minimum]) for minimum in study.known_minima
+    )
+    cost, gradient, curvature, misfit = exact.measure(best, groups)
+    solution = Solution(best, cost, gradient, curvature, np.ones(len(groups), bool), misfit)
+    rivals = [Rival(row, np.inf, values) for minimum in others for row, values in enumerate(minimum)]
+    return Optimum(study, exact, rough, rough, groups, solution, 0 * best, rivals, {"flow": "solver"}, []).refit(exact)
 
 
 def _quickest(study: Study, plan: Plan, notes: list[str]) -> Problem:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +29,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Study:
-    """`shared` marks the unknowns that all groups have in common. `given` is a flow map that the user brought."""
+    """`shared` marks the unknowns that all groups have in common. `given` is a flow map that the user brought.
+
+    `known_minima` take the place of a search. Each has the free unknowns of each group, by name.
+    """
 
     problem: Problem
     dataset: Dataset
@@ -37,6 +40,7 @@ class Study:
     options: FitOptions
     given: FlowMap | None = None
     notes: list[str] = field(default_factory=list)
+    known_minima: Sequence[Sequence[Mapping[str, float]]] = ()
 
 
 def loaded(model: Any) -> Any:

@@ -52,7 +52,11 @@ def sample(system: Any, data: Any = None, draws: int = 4000, seed: int = 0, **op
         raise InputError(f"A posterior may hold {MAX_NUMBERS:,} numbers; ask for fewer draws or groups.")
     optimum = find_optimum(study)
     require_fitting_unit(system, data, optimum)
-    assessment = assess(optimum)
+    return sample_around(optimum, draws)
+
+
+def sample_around(optimum: Optimum, draws: int) -> Posterior:
+    assessment, settings = assess(optimum), optimum.study.options
     optimum, fit = assessment.optimum, result_of(assessment)
     if optimum.interrupted:
         raise KeyboardInterrupt
@@ -62,7 +66,7 @@ def sample(system: Any, data: Any = None, draws: int = 4000, seed: int = 0, **op
     assessment.optimum = replace(optimum, quick=_quickest(optimum, draws))
     counter = "{desc}: {n:,} trajectories [{elapsed}]"
     with progress_bar("Sampling", shown=settings.progress, delay=_QUIET_SECONDS, bar_format=counter) as bar:
-        return _posterior(assessment, fit, draws, np.random.default_rng(seed), bar.update)
+        return _posterior(assessment, fit, draws, np.random.default_rng(settings.seed), bar.update)
 
 
 def _quickest(optimum: Optimum, draws: int) -> Problem:

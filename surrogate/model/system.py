@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -13,7 +14,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..support.errors import InputError, suggest
+from ..support.errors import InputError, shorten, suggest
 from ..support.files import PathLike, read_text
 from ..symbolic.algebra import without_false_poles
 from ..symbolic.calculus import jacobian, taylor_coefficients
@@ -46,13 +47,17 @@ def model_path(model: PathLike) -> Path:
 
 
 def read_model_file(path: Path) -> dict[str, Any]:
+    if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+        raise InputError(f"{path} is a table, where a model was expected; give the model first, and then the data.")
+    text = read_text(path, MAX_FILE_BYTES, "model file")
     try:
-        return tomllib.loads(read_text(path, MAX_FILE_BYTES, "model file"))
-    except InputError:
-        raise
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
+        place, lines = re.search(r"at line (\d+), column \d+\)$", str(error)), text.split("\n")
+        line = f" That line is {shorten(lines[int(place[1]) - 1].strip())}." if place else ""
         raise InputError(
-            f"{path} is not valid TOML: {error}. Use plain spaces, and straight quotes around formulas and θ."
+            f'{path} is not valid TOML: {error}.{line} Write dx/dt as in x = "-k*x". Use plain spaces, and straight '
+            "quotes around formulas and θ."
         ) from None
 
 

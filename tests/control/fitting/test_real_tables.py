@@ -50,6 +50,19 @@ def test_runs_are_pooled_only_if_their_inputs_agree():
         fit(fed, table)
 
 
+def test_groups_that_share_their_parameters_serve_a_controller_as_one():
+    table = {
+        "id": np.repeat(["A", "B"], 25),
+        "t": np.tile(HOURS, 2),
+        "x": np.append(X, 200 * np.exp(-0.5 * HOURS) * (1 + 0.03 * np.random.default_rng(1).normal(size=25))),
+    }
+    shared = fit(DECAY, table, group="id", shared="all")
+    draws = load_prior(shared, with_starts=False).draw(DECAY, np.random.default_rng(0), 2000)["k"]
+    assert [draws.mean(), draws.std()] == [approx(0.5, rel=0.01), approx(shared.standard_errors["k"], rel=0.3)]
+    with pytest.raises(InputError, match="choose one with --group"):
+        load_prior(fit(DECAY, table, group="id"), with_starts=False)
+
+
 def test_threads_change_no_digit(monkeypatch):
     table = {"id": np.arange(60).repeat(25), "t": np.tile(HOURS, 60), "x": np.outer(np.linspace(1, 3, 60), X).ravel()}
     results = []

@@ -115,6 +115,7 @@ def test_a_file_as_people_type_it_gives_the_same_model(tmp_path):
         ("[1, 2]", "[2, 1]", r"\[parameters\] k: the range runs backwards"),
         ("[1, 2]", "[1, inf]", "finite"),
         ("[1, 2]", "[" * 5000, "not valid TOML"),
+        ("[1, 2]", "one to two", "That line is '.* = one to two'"),
         ("k = [", "x = [", "already declared"),
         ("horizon = 1", "horizon = -1", "horizon"),
         ("horizon = 1", "#" * 2**20, "too large"),
