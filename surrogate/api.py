@@ -19,6 +19,7 @@ from .support.devices import may_have_accelerator, training_device
 from .support.document import Document
 from .support.errors import DeviceError, InputError, TrainingError, shorten, suggest
 from .support.files import PathLike
+from .support.threads import sparing_blas
 
 if TYPE_CHECKING:
     import numpy as np
@@ -182,7 +183,8 @@ def _trained(key: list[Any], device: str | None, run: Callable[[], Document]) ->
 
     def build() -> bytes:
         try:
-            return run().to_bytes()
+            with sparing_blas():
+                return run().to_bytes()
         except DeviceError:
             raise
         except TrainingError as error:

@@ -10,6 +10,9 @@ if "TMPINN_CACHE" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="tmpinn-tests-")
     os.environ["TMPINN_CACHE"] = _cache.name
 
+# The workers already have a core each.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -35,8 +38,3 @@ def run(capsys, tmp_path, monkeypatch):
         return stop.value.code, *capsys.readouterr()
 
     return run
-
-
-def pytest_collection_modifyitems(items):
-    """A test that takes minutes starts first, or one worker would wait for it at the end."""
-    items.sort(key=lambda item: item.get_closest_marker("long") is None)

@@ -5,10 +5,21 @@ import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import Any
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def sparing_blas() -> AbstractContextManager[Any]:
+    """Leaves half of the cores to others. BLAS's idle threads spin, which slowed training threefold beside XLA's."""
+    import scipy.linalg  # noqa: F401  (it brings a second BLAS, which must be loaded to be limited)
+    from threadpoolctl import ThreadpoolController
+
+    blas = ThreadpoolController().select(user_api="blas")
+    return blas.limit(limits=min([max(usable_cores() // 2, 1), *(own["num_threads"] for own in blas.info())]))
 
 
 @functools.cache

@@ -35,7 +35,6 @@ def test_tol_holds_on_other_kinds_of_system(name):
     assert np.quantile(misses(trained(name), 300)[0], 0.99) <= 1e-4
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("count", [20, 50])
 def test_tol_holds_with_many_states(count):
     equations = {
