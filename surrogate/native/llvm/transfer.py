@@ -21,6 +21,8 @@ _MOST_SHUFFLED = 12
 _HELD_TIMES = 16
 # Wider tiles need shuffles between the halves of a register, which are slow.
 _TILE = 4
+# More stores than this are volatile. LLVM would try other orders of them, which takes seconds for a large Jacobian.
+_MOST_REORDERED = 200
 
 
 class Operand:
@@ -67,12 +69,12 @@ class Operand:
         return b.emit(conversion(b.emit(f"load {self.stored}, ptr {self._slot(column)}, align 1"), self.stored, b.real))
 
     def store(self, column: int, value: str) -> None:
-        b = self.b
+        b, store = self.b, "store volatile" if self.size > _MOST_REORDERED else "store"
         if b.lanes > 1:
-            b.do(f"store {b.real} {value}, ptr {self._slot(column)}")
+            b.do(f"{store} {b.real} {value}, ptr {self._slot(column)}")
         else:
             narrow = b.emit(conversion(value, b.real, self.stored))
-            b.do(f"store {self.stored} {narrow}, ptr {self._slot(column)}, align 1")
+            b.do(f"{store} {self.stored} {narrow}, ptr {self._slot(column)}, align 1")
 
     def _slot(self, column: int) -> str:
         b = self.b
