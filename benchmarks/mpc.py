@@ -8,7 +8,6 @@ The peers are those of ../shared/peers/peers_mpc.py. They need gcc, and pip inst
 """
 
 import contextlib
-import copy
 import sys
 import tempfile
 import time
@@ -89,9 +88,10 @@ def pendulum():
     env, ours = gymnasium.make("Pendulum-v1"), flows("swingup")
     known = {"mass": 1, "length": 1, "damping": 0}
     runs = {name: by_agent(env, flow, known=known) for name, flow in ours.items()}
-    # A controller is compiled once for each flow map, so this variant gets a copy.
+    # A controller is compiled and cached once for each flow map, so this variant gets one of another name.
+    renamed = train(System.from_dict(ours["tmpinn"].system.to_dict(), "continuous"), progress=False)
     with mock.patch.object(model_error, "SCHEME", model_error.SCHEME._replace(deviation=0)):
-        runs["tmpinn, no terms for a discrete simulation"] = by_agent(env, copy.copy(ours["tmpinn"]), known=known)
+        runs["tmpinn, no terms for a discrete simulation"] = by_agent(env, renamed, known=known)
     task = ours["tmpinn"].system.to_dict()["control"] | {"terminal_cost": "0"}
     plain = train(ours["tmpinn"].system.replace(control=task), progress=False)
     runs["tmpinn, no terminal cost"] = by_agent(env, plain, known=known)

@@ -104,9 +104,15 @@ class Prior:
             return None
         if not (options.get("shared") and whole.groups):
             return {"": self.fit.table}
-        tables = {label: fit.table for label, fit in whole.groups.items() if fit.table}
+        # A group has no measurement left if its only one was wild.
+        tables = {
+            label: fit.table
+            for label, fit in whole.groups.items()
+            if fit.table and any(cell is not None for output in fit.outputs for cell in fit.table[output])
+        }
         own = len(self.fit.estimates) - len(whole.estimates)
-        return tables if len(whole.estimates) + own * len(tables) <= _MOST_JOINT_UNKNOWNS else None
+        is_small = len(whole.estimates) + own * len(tables) <= _MOST_JOINT_UNKNOWNS
+        return tables if is_small and self.group in tables else None
 
     def _sampled(self, tables: Mapping[str, Mapping[str, list[Any]]]) -> dict[str, np.ndarray]:
         assert self.whole.model is not None and self.whole.options is not None
@@ -193,10 +199,8 @@ def load_prior(source: Any, group: str | None = None, *, with_starts: bool = Tru
     if whole.groups:
         fitted = {label: own for label, own in whole.groups.items() if own.status != "failed"}
         own_unknowns = {name for own in fitted.values() for name in own.estimates} - whole.estimates.keys()
-        is_alike = all(name.endswith("(0)") for name in own_unknowns) and not any(
-            own.aliases for own in fitted.values()
-        )
-        if group is None and not with_starts and is_alike:
+        differ = any(own.aliases for own in fitted.values()) or any(not name.endswith("(0)") for name in own_unknowns)
+        if group is None and not (with_starts or differ):
             group = next(iter(fitted), None)
         if str(group) not in whole.groups:
             raise InputError(f"The fit has groups; choose one with --group. {suggest(str(group or ''), whole.groups)}")

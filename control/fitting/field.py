@@ -205,7 +205,8 @@ def _read(model: Evolution, outline: System, data: Any, options: FitOptions) -> 
         dosed=nothing.astype(bool),
         infusion_rate=np.zeros(len(rows)),
     )
-    dataset = Dataset(outline, records, tuple(values), [""], [""], times.describe(table, model.period[0], len(rows)))
+    reading = times.describe(table, model.period[0], len(rows))
+    dataset = Dataset(outline, records, tuple(values), [""], [""], reading, places=table.places)
     unmeasured = [name for name in model.states if name not in values]
     note = f"No data for {', '.join(unmeasured)}. Columns not used: {', '.join(table.unused()[:8])}."
     return dataset, [note] * bool(unmeasured and table.unused())

@@ -9,7 +9,7 @@ import pytest
 from pytest import approx
 from scipy import optimize
 
-from tmpinn.control import fit
+from tmpinn.control import fit, load_prior
 from tmpinn.surrogate import System
 
 ORAL = System(
@@ -61,6 +61,15 @@ def test_a_slip_in_one_group_is_left_out_of_that_group(shared):
     result = cohort(measured, shared=shared)
     assert [len(group.wild) for group in result.groups.values()] == [0, 0, 0, 0, 1, 0]
     assert result.groups["4"].estimates["A"] == approx(20, rel=0.06)
+
+
+def test_a_group_may_lose_its_only_measurement():
+    measured = curve(TIMES) + 0.2 * white(14)
+    measured[6] *= 10
+    result = fit(ORAL, {"animal": np.arange(14), "t": TIMES, "c": measured}, group="animal", shared="all")
+    assert [wild["t"] for wild in result.wild] == [TIMES[6]]
+    for animal in "0", "6":
+        assert load_prior(result, animal).draw(ORAL, np.random.default_rng(0), 200)["A"].mean() == approx(20, rel=0.05)
 
 
 @pytest.mark.parametrize(
