@@ -93,6 +93,22 @@ def unseen():
     compare("Systems that were kept aside", UNSEEN)
 
 
+def draws():
+    """How much the count at 15% depends on the draw of the noise, and the longest time."""
+    rows = []
+    for title, systems in ("Used in development", CLASSIC), ("Kept aside", UNSEEN):
+        counts, longest = [], 0
+        for seed in range(100, 105):
+            runs = [
+                timed(discover, simulate(*case, 0.15, seed), group="run", progress=False) for case in systems.values()
+            ]
+            truths = [monomials(case[0]) for case in systems.values()]
+            counts.append(sum(monomials(run[0].equations) == truth for run, truth in zip(runs, truths, strict=True)))
+            longest = max(longest, *(spent for _, spent in runs))
+        rows.append([title, ", ".join(map(str, counts)), longest])
+    show("Five more draws at 15%", ["Systems", "Right, of 12", "Longest, s"], rows)
+
+
 def seconds():
     """At 15% noise. The first system of each size also compiles, unless the cache has its kernel."""
     rows = [
@@ -111,5 +127,7 @@ def lynx_and_hare():
 
 
 if __name__ == "__main__":
-    for part in chosen_parts({part.__name__: part for part in (classic, unseen, seconds, lynx_and_hare)}, __doc__):
+    for part in chosen_parts(
+        {part.__name__: part for part in (classic, unseen, draws, seconds, lynx_and_hare)}, __doc__
+    ):
         part()

@@ -172,7 +172,7 @@ def posteriordb():
     show("Largest Kolmogorov distance; chance gives up to 0.025", ["Posterior", "Unknowns", "Distance"], rows)
 
 
-def calibration(repeats=100):
+def calibration(repeats=600):
     """Simulation-based calibration on oral dosing, whose two rates can swap places, under heavy-tailed noise."""
     centres, spread = {"ka": 0.0, "ke": -1.0, "V": 2.3, "s": -1.2}, 0.5
     system = System(

@@ -100,7 +100,7 @@ def arrange(
     `linear` interpolates the inputs. `steady_start` starts each group at rest under its first inputs.
     `constants` stand in for columns that the table need not have.
     """
-    codes, labels = (np.zeros(table.rows, int), [""]) if group is None else table.labels(_group_column(table, group))
+    codes, labels = (np.zeros(table.rows, int), [""]) if group is None else table.groups(_group_column(table, group))
     noise_columns = {output: noise.columns_of(output) for output in system.outputs} if noise else None
     entries = read_entries(system, table, group, codes, noise_columns, constants or {})
     present, codes = np.unique(entries.groups, return_inverse=True)

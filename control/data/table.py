@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -262,9 +263,26 @@ class Table:
         """Each row's index into the distinct labels, which are in order of appearance; -1 for an empty cell."""
         codes, distinct = pd.factorize(pd.Series(self._cells[column], dtype=None if self.kind(column) != "O" else "O"))
         # Subject 1 is the same when a spreadsheet has written 1.0.
-        texts = [re.sub(r"^(\d+)\.00?$", r"\1", str(label).strip()) or None for label in distinct]
+        texts = [
+            re.sub(r"^(\d+)\.00?$", r"\1", unicodedata.normalize("NFC", str(label).strip())) or None
+            for label in distinct
+        ]
         merged, labels = pd.factorize(np.array([*texts, None], object))
         return merged[codes], list(labels)
+
+    def groups(self, column: int) -> tuple[np.ndarray, list[str]]:
+        """As `labels`. A label that stands once, beside one that is spelled nearly alike, may be a slip."""
+        codes, labels = self.labels(column)
+        counts = np.bincount(codes[codes >= 0], minlength=len(labels)).tolist()
+        plain = [unicodedata.normalize("NFKC", label).casefold().rstrip(".") for label in labels]
+        usual = {key: label for key, label, count in zip(plain, labels, counts, strict=True) if count > 1}
+        for code, key in enumerate(plain):
+            if counts[code] == 1 and key in usual:
+                raise InputError(
+                    f"{self.place(int(np.argmax(codes == code)))}: {shorten(labels[code])} is the only row of its "
+                    f"group, and may be meant as {shorten(usual[key])}; spell the two alike, or clearly apart."
+                )
+        return codes, labels
 
     def kind(self, column: int) -> str:
         """NumPy's letter for the column's type. Cells from a file are text, or "O"."""

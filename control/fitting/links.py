@@ -31,7 +31,7 @@ def read_labellings(
     """For each unknown in `by`, from the column that it names. Rows that do not use the unknown need no label."""
     labellings, dynamic = {}, dynamic_unknowns(system) if by else set()
     for name, heading in by.items():
-        codes, labels = table.labels(table.require(heading, f"the labels of {name}, "))
+        codes, labels = table.groups(table.require(heading, f"the labels of {name}, "))
         codes = np.append(np.where(codes < 0, np.nan, codes), np.nan)[records.source]
         if name not in dynamic:
             used = np.isfinite(records.measured[:, _readers(system, outputs, noise, name)]).any(axis=1)

@@ -50,6 +50,14 @@ def test_runs_are_pooled_only_if_their_inputs_agree():
         fit(fed, table)
 
 
+def test_a_label_that_is_misspelt_once_is_no_group():
+    table = pd.DataFrame({"strain": np.repeat(["Aa", "aa"], 25), "t": np.tile(HOURS, 2), "x": np.tile(X, 2)})
+    assert list(fit(DECAY, table, group="strain").groups) == ["Aa", "aa"]
+    table.loc[30, "strain"] = "aa."
+    with pytest.raises(InputError, match=r"row 30: 'aa\.' is the only row of its group, and may be meant as 'aa'"):
+        fit(DECAY, table, group="strain")
+
+
 def test_groups_that_share_their_parameters_serve_a_controller_as_one():
     table = {
         "id": np.repeat(["A", "B"], 25),
