@@ -106,8 +106,8 @@ def run_episodes(
             raise InputError(f"{name} must be a whole number from {least} up, not {shorten(value)}.")
     if episodes * (steps or task.spec.steps) > MAX_STEPS:
         raise InputError(f"One run may have {MAX_STEPS:,} steps in all; ask for fewer episodes or steps.")
-    prior = None if prior is None else load_prior(prior, with_starts=False)
     if prior is not None:
+        prior = load_prior(prior, with_starts=False)
         # Sampling a fit shows its own progress, which is best done before that of the episodes.
         fitted_draws(system, prior, 1, np.random.default_rng(0))
     schedule = _Schedule(system, disturbances, setpoints)

@@ -83,17 +83,20 @@ class Trials:
         problem, measured = self.problem, self.problem.records.measured
         if not problem.noise.has_free_level:
             return self
-        cells, shape = self.cells(fitted), np.ones_like(measured)
-        if problem.noise.name == "additive":
-            floored = np.copysign(np.hypot(cells.residual, self._floors[cells.output]), cells.residual)
-            no_leverage, no_unknowns = np.zeros(len(floored)), np.zeros(0, bool)
-            cells = replace(cells, residual=floored)
-            scatter = judge_scatter(cells, no_leverage, no_unknowns, "additive", may_vary=True).scatter
-            deviation = scatter.take(cells.pool).deviation(cells.fitted, cells.time)
-            typical = np.sqrt(cells.by_pool(deviation**2) / np.bincount(cells.pool))
-            shape[cells.row, cells.output] = deviation / typical[cells.pool]
+        shape = self._noise_shape(fitted) if problem.noise.name == "additive" else np.ones_like(measured)
         weights = 1 / (shape * np.sqrt(np.nanmean((self._residuals(fitted) / shape) ** 2, axis=0) + self._floors**2))
         return replace(self, problem=replace(problem, records=replace(problem.records, weights=weights)))
+
+    def _noise_shape(self, fitted: np.ndarray) -> np.ndarray:
+        """Each measurement's deviation as `fit` would judge it, over the root mean square for its output."""
+        cells, shape = self.cells(fitted), np.ones_like(fitted)
+        floored = np.copysign(np.hypot(cells.residual, self._floors[cells.output]), cells.residual)
+        no_leverage, no_unknowns = np.zeros(len(floored)), np.zeros(0, bool)
+        verdict = judge_scatter(replace(cells, residual=floored), no_leverage, no_unknowns, "additive", may_vary=True)
+        deviation = verdict.scatter.take(cells.pool).deviation(cells.fitted, cells.time)
+        typical = np.sqrt(cells.by_pool(deviation**2) / np.bincount(cells.pool))
+        shape[cells.row, cells.output] = deviation / typical[cells.pool]
+        return shape
 
     def cells(self, fitted: np.ndarray) -> Cells:
         """The residuals of all pieces as one problem, with no slopes."""

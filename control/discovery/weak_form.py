@@ -118,10 +118,8 @@ class WeakForm:
         others = Elimination(Quadratic(np.array(cost), gradient, curvature), np.arange(known, size), free)
         regression = Regression(others.reduced, np.zeros(len(terms)), count * len(self._centres), 1e-12 * cost)
         rankings = [list(regression.ranked(factor * penalties)) for factor in _PENALTY_FACTORS]
-        supports, degrees = (
-            [support for ranking in rankings for support in ranking[:_FROM_EACH]],
-            np.array([term.degree for term in terms]),
-        )
+        supports = [support for ranking in rankings for support in ranking[:_FROM_EACH]]
+        degrees = np.array([term.degree for term in terms])
         # Splines blunt a spike, and terms of high degree are the best at imitating what is left of it.
         for degree in np.unique(degrees)[:-1]:
             for factor in _PENALTY_FACTORS[::2]:

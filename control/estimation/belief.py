@@ -35,9 +35,8 @@ def first_belief(plant: Plant, known: Mapping[str, float] | None, prior: Any) ->
     system, task, rng = plant.system, plant.task, np.random.default_rng(0)
     low, high = task.parameter_ranges.T.copy()
     theta = _declared_draws(system, low, high, rng)
-    for name, draws in (
-        {} if prior is None else fitted_draws(system, load_prior(prior, with_starts=False), _DRAWS, rng)
-    ).items():
+    fitted = {} if prior is None else fitted_draws(system, load_prior(prior, with_starts=False), _DRAWS, rng)
+    for name, draws in fitted.items():
         i = system.parameters.index(name)
         theta[:, i], low[i], high[i] = draws, min(low[i], draws.min()), max(high[i], draws.max())
     for i, (value,) in named_numbers("known", known, system.parameters, "parameter").items():

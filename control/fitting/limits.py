@@ -9,6 +9,7 @@ import numpy as np
 
 from ...surrogate.model.system import System
 from ..data.dataset import Dataset
+from .noise import noise_model
 from .options import FitOptions
 
 # Student's noise with this many degrees of freedom resists wild values, and is 97% efficient on normal noise.
@@ -29,7 +30,7 @@ def with_noise_for_limits(system: System, dataset: Dataset, options: FitOptions)
 
     for output, measured in zip(dataset.outputs, dataset.records.measured.T, strict=True):
         stem, sigma = output[:90], options.sigma.get(output)
-        if options.noise.lower().startswith("log"):
+        if noise_model(None, options.noise).name == "log":
             noise[output] = f"lognormal({sigma or level(f'{stem}_cv', 1)})"
         elif sigma:
             noise[output] = f"normal({sigma})"

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..support.cache import cached_data
 from ..symbolic.procedure.module import Memory, Module, Signature
 from .kernel import enter, kernel_ir
-from .llvm.machine import load, load_all, register_bits
+from .llvm.machine import cached_listing, load, load_all
 from .llvm.procedures import KernelChoice, generate
 
 
@@ -51,7 +50,7 @@ class Executable:
     @classmethod
     def cached(cls, key: str | None, build: Callable[[], Module]) -> Executable:
         """Skips the tracing too, in a later process. `key` must cover all that `build` reads outside `surrogate`."""
-        return cls(_Listing(*cached_data("listings", key and f"{register_bits()} {key}", lambda: _Listing.of(build()))))
+        return cls(_Listing(*cached_listing(key, lambda: _Listing.of(build()))))
 
     def memory(self) -> Memory:
         return Memory(self._size)

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..support.cache import cached_data
 from ..symbolic.graph import Node, if_less, ordered, variables
 from ..symbolic.program import Program
 from ..symbolic.sparsity import bits, colours
 from .kernel import Kernel, Listing
-from .llvm.machine import register_bits
+from .llvm.machine import cached_listing
 
 # Operations times columns. Beyond this, one kernel computes a few columns and runs several times.
 _BUDGET = 8000
@@ -56,8 +55,7 @@ class JacobianKernel:
     """
 
     def __init__(self, build: Callable[[], Program], wrt: Sequence[str], dtype: np.dtype, key: str | None) -> None:
-        key = key and f"{register_bits()} {key}"
-        plan = _Plan(*cached_data("listings", key, lambda: _planned(build(), wrt, dtype)))
+        plan = _Plan(*cached_listing(key, lambda: _planned(build(), wrt, dtype)))
         self._kernel, self._widths, self._seeds = Kernel(Listing(*plan.listing)), plan.widths, None
         if plan.colours is not None:
             self._colours = np.array(plan.colours)

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..support.cache import cached_data
 from ..support.threads import in_threads
 from ..symbolic.adjoint import Adjoint
 from ..symbolic.graph import ordered
 from ..symbolic.program import Program
 from .llvm.adjoint import AdjointGenerator
 from .llvm.codegen import Generator
-from .llvm.machine import load, register_bits
+from .llvm.machine import cached_listing, load, register_bits
 from .llvm.transfer import FROM_ARRAYS
 
 # Below this many operations on bytes, about 0.3 ms, waking a thread costs more than it saves.
@@ -72,7 +71,7 @@ class Kernel:
     @classmethod
     def cached(cls, key: str | None, build: Callable[[], Listing]) -> Self:
         """A later process then builds no graph, which for a large model takes longer than most calls."""
-        return cls(Listing(*cached_data("listings", key and f"{register_bits()} {key}", build)))
+        return cls(Listing(*cached_listing(key, build)))
 
     def __call__(self, **groups: Any) -> dict[str, np.ndarray]:
         return self._evaluate(groups, ())

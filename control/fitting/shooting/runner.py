@@ -15,6 +15,8 @@ from .walk import block_size
 
 # Waking a thread and waiting for it take about a fifth of this.
 _THREADED_SECONDS = 1e-3
+# The first batch has no forecast of its time, but one of this many blocks is long for any model.
+_MANY_BLOCKS = 32
 
 
 class Tracing(NamedTuple):
@@ -39,8 +41,7 @@ class Runner:
         self, values: np.ndarray, groups: np.ndarray, gains: np.ndarray, sums: np.ndarray, trace: Tracing | None
     ) -> None:
         count, trace, began = len(values), trace or self._no_trace, time.perf_counter()
-        # The first batch has no forecast of its time, but one of many blocks is long for any model.
-        is_long = count * self._seconds_a_point > _THREADED_SECONDS or count > 32 * block_size(1)
+        is_long = count * self._seconds_a_point > _THREADED_SECONDS or count > _MANY_BLOCKS * block_size(1)
         threads = min(self._cores, count) if is_long else 1
         if threads > 1:
             self._in_threads(values, groups, gains, sums, trace)

@@ -4,12 +4,13 @@ import functools
 import hashlib
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
 
-from ...support.cache import cached
+from ...support.cache import cached, cached_data
 
 # LLVM's older linker scatters a module's sections and makes no stubs for far calls, which aborts code that expects
 # them near. JITLink does neither. Windows lacks it, so code there assumes nothing about distances.
@@ -34,6 +35,11 @@ def _processor() -> tuple[str, str]:
 def register_bits() -> int:
     features = _processor()[1].split(",")
     return 512 if "+avx512f" in features else 256 if "+avx" in features else 128
+
+
+def cached_listing(key: str | None, build: Callable[[], Any]) -> Any:
+    """Generated code as plain data, through the cache. It depends on the processor only by its registers' width."""
+    return cached_data("listings", key and f"{register_bits()} {key}", build)
 
 
 @functools.cache
