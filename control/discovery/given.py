@@ -40,8 +40,7 @@ def blank_model(
     groups = table.labels(table.require(options.group, "the group "))[0] if options.group else None
     times = read_times(table, groups)
     if not states:
-        unnamed = (column for column in table.unclaimed() if column not in table.used)
-        if not options.group and (runs := column_of_runs(table, times.ticks, unnamed)) is not None:
+        if not options.group and (runs := column_of_runs(table, times.ticks)) is not None:
             heading = table.header[runs]
             raise InputError(f"{table.source}: the time starts again with each {heading!r}; give --group {heading}.")
         states = [name for name in dict.fromkeys(named) if name not in inputs and name != options.group]

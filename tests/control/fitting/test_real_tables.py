@@ -50,6 +50,14 @@ def test_runs_are_pooled_only_if_their_inputs_agree():
         fit(fed, table)
 
 
+def test_empty_rows_do_not_split_a_run():
+    fed = DECAY.replace(equations={"x": "u - k*x"}, inputs={"u": (0, 9)})
+    run = pd.DataFrame({"t": HOURS, "x": X, "u": HOURS // 3})
+    table = pd.concat([run.assign(Batch="A"), run.assign(Batch="B")], ignore_index=True)
+    gapped = table.reindex([*range(12), -1, *range(12, 37), -2, *range(37, 50)])
+    assert fit(fed, gapped).estimates == fit(fed, table).estimates
+
+
 def test_a_label_that_is_misspelt_once_is_no_group():
     table = pd.DataFrame({"strain": np.repeat(["Aa", "aa"], 25), "t": np.tile(HOURS, 2), "x": np.tile(X, 2)})
     assert list(fit(DECAY, table, group="strain").groups) == ["Aa", "aa"]
